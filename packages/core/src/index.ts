@@ -1,0 +1,4 @@
+export * as Kafka from "./Kafka.ts"
+export * as KafkaError from "./KafkaError.ts"
+export * as Message from "./Message.ts"
+export * as Partition from "./Partition.ts"
