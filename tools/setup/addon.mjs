@@ -1,0 +1,81 @@
+import { cpSync, existsSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs"
+import { join, relative } from "node:path"
+import { probe, run, say, SetupError } from "./commands.mjs"
+import { binaries, cache, node, root } from "./paths.mjs"
+import { provide } from "./system.mjs"
+
+const client = join(root, "node_modules/@confluentinc/kafka-javascript")
+const build = join(client, "build")
+const binary = "Release/confluent-kafka-javascript.node"
+const installer = [join(binaries, "node-pre-gyp"), "install"]
+
+// Loading it also catches a binary for another Node, and a shared library that has since been removed.
+const loads = () => probe(node, ["-e", "require(process.argv[1])", join(build, binary)]) !== undefined
+
+const headers = ["openssl/ssl.h", "zlib.h", "zstd.h", "sasl/sasl.h", "curl/curl.h"]
+
+/** @type {import("./system.mjs").Requirement} */
+const buildTools = {
+  name: "A C++ toolchain with librdkafka's libraries",
+  isMet: () =>
+    ["make", "python3"].every((program) => probe(program, ["--version"]) !== undefined) &&
+    probe("c++", ["-fsyntax-only", "-x", "c++", "-"], {
+      input: headers.map((header) => `#include <${header}>\n`).join("")
+    }) !== undefined,
+  debian: "g++ make python3 libssl-dev zlib1g-dev libzstd-dev libsasl2-dev libcurl4-openssl-dev".split(" "),
+  macos: "xcode-select --install; brew install openssl zstd; export CPATH=$(brew --prefix)/include"
+}
+
+const download = () => {
+  say("Downloading the Confluent client's prebuilt addon")
+  probe(node, [...installer, "--update-binary"], { cwd: client, timeout: 20_000 })
+}
+
+const compile = () => {
+  say("No prebuilt addon could be had; building it from source, once (about 2 minutes)")
+  provide(buildTools)
+  // JOBS breaks librdkafka's nested make, and static linking would download more sources.
+  const { JOBS: _, ...env } = process.env
+  run(node, [...installer, "--build-from-source"], {
+    cwd: client,
+    env: { ...env, CKJS_LINKING: "dynamic", npm_config_nodedir: join(realpathSync(node), "../..") }
+  })
+}
+
+/**
+ * Copies what is needed at run time: the addon, and the shared librdkafka of a build from source.
+ * @param {string} from
+ * @param {string} to
+ */
+const copy = (from, to) => {
+  rmSync(to, { recursive: true, force: true })
+  cpSync(from, to, {
+    recursive: true,
+    verbatimSymlinks: true,
+    filter: (path) => {
+      const name = relative(from, path)
+      return ["", "Release", "deps", binary].includes(name) || /^deps\/lib.*\.(so|dylib)/.test(name)
+    }
+  })
+}
+
+/** @type {import("./steps.mjs").Step} */
+export const addon = {
+  isDone: loads,
+  perform: () => {
+    const { version } = JSON.parse(readFileSync(join(client, "package.json"), "utf8"))
+    const target = probe(node, ["-p", "[process.versions.modules, process.platform, process.arch].join('-')"])
+    const cached = join(cache, `addon-${version}-${target?.trim()}`)
+    if (existsSync(cached)) {
+      say(`Restoring the Confluent addon from ${cached}`)
+      copy(cached, build)
+      if (loads()) return
+    }
+    download()
+    if (!loads()) compile()
+    if (!loads()) throw new SetupError(`The addon was built, but ${join(build, binary)} does not load.`)
+    copy(build, `${cached}.partial`)
+    rmSync(cached, { recursive: true, force: true })
+    renameSync(`${cached}.partial`, cached)
+  }
+}

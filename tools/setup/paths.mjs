@@ -1,0 +1,36 @@
+import { createHash } from "node:crypto"
+import { existsSync, readdirSync, readFileSync } from "node:fs"
+import { homedir } from "node:os"
+import { delimiter, join } from "node:path"
+import { fileURLToPath } from "node:url"
+
+export const root = fileURLToPath(new URL("../..", import.meta.url))
+
+/** What is slow to fetch or build is kept here, so that every checkout shares it. */
+export const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "effect-sarama")
+
+export const binaries = join(root, "node_modules/.bin")
+
+/** The Node 24 that the lockfile pins. */
+export const node = join(binaries, "node")
+
+export const pom = join(root, "tools/setup/pom.xml")
+
+/** Named after the pom's content, so that a change to the pom downloads afresh. */
+export const kafkaJars = join(
+  cache,
+  `kafka-${createHash("sha256").update(readFileSync(pom)).digest("hex").slice(0, 12)}`
+)
+
+/**
+ * The folder of PostgreSQL's server programs, which Debian and Homebrew keep off the PATH.
+ * @returns {string | undefined}
+ */
+export const findPostgres = () => {
+  const versioned = ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"]
+    .filter((parent) => existsSync(parent))
+    .flatMap((parent) => readdirSync(parent).map((name) => join(parent, name, "bin")))
+  return [...(process.env.PATH ?? "").split(delimiter), ...versioned].find((folder) =>
+    ["initdb", "postgres"].every((program) => existsSync(join(folder, program)))
+  )
+}

@@ -1,0 +1,79 @@
+import { join } from "node:path"
+import { host } from "./ports.ts"
+
+/** The security protocols that a listener can speak. */
+export type SecurityProtocol = "PLAINTEXT" | "SSL" | "SASL_PLAINTEXT" | "SASL_SSL"
+
+/** Where one node listens and keeps its files. */
+export interface NodeLayout<Listener extends string = never> {
+  /** The broker id, counted from 1. */
+  readonly id: number
+  readonly port: number
+  readonly controllerPort: number
+  /** The port of each extra listener. */
+  readonly listenerPorts: Readonly<Record<Listener, number>>
+  readonly folder: string
+}
+
+// Groups form, and dead members are noticed, in a fraction of the default time.
+const quick = {
+  "auto.create.topics.enable": false,
+  "broker.heartbeat.interval.ms": 500,
+  "broker.session.timeout.ms": 6000,
+  "group.initial.rebalance.delay.ms": 0,
+  "group.min.session.timeout.ms": 1000,
+  "group.consumer.min.heartbeat.interval.ms": 200,
+  "group.consumer.heartbeat.interval.ms": 500,
+  "group.consumer.min.session.timeout.ms": 3000,
+  "group.consumer.session.timeout.ms": 6000,
+  "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
+  "offsets.topic.num.partitions": 1,
+  "transaction.state.log.num.partitions": 1
+}
+
+const replication = (nodes: number) => {
+  const replicas = Math.min(nodes, 3)
+  const inSync = Math.max(replicas - 1, 1)
+  return {
+    "default.replication.factor": replicas,
+    "offsets.topic.replication.factor": replicas,
+    "transaction.state.log.replication.factor": replicas,
+    "min.insync.replicas": inSync,
+    "transaction.state.log.min.isr": inSync
+  }
+}
+
+const pairs = (values: Readonly<Record<string, string | number>>, separator: string): string =>
+  Object.entries(values)
+    .map(([name, value]) => `${name}${separator}${value}`)
+    .join(",")
+
+// Java reads the file as Latin-1, with backslash escapes.
+const escape = (value: string): string =>
+  value.replace(/[^ -~]|\\/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
+
+/** The properties file of one combined broker and controller. */
+export const brokerProperties = (
+  node: NodeLayout<string>,
+  cluster: ReadonlyArray<NodeLayout<string>>,
+  listeners: Readonly<Record<string, SecurityProtocol>>,
+  overrides: Readonly<Record<string, string>>
+): string => {
+  const advertised = { PLAINTEXT: node.port, ...node.listenerPorts }
+  return Object.entries({
+    "process.roles": "broker,controller",
+    "node.id": node.id,
+    "log.dirs": join(node.folder, "data"),
+    "controller.quorum.voters": cluster.map(({ id, controllerPort }) => `${id}@${host}:${controllerPort}`).join(","),
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    listeners: pairs({ ...advertised, CONTROLLER: node.controllerPort }, `://${host}:`),
+    "advertised.listeners": pairs(advertised, `://${host}:`),
+    "listener.security.protocol.map": pairs({ PLAINTEXT: "PLAINTEXT", CONTROLLER: "PLAINTEXT", ...listeners }, ":"),
+    ...quick,
+    ...replication(cluster.length),
+    ...overrides
+  })
+    .map(([name, value]) => `${name}=${escape(String(value))}\n`)
+    .join("")
+}
