@@ -1,13 +1,12 @@
 import { cpSync, existsSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs"
 import { join, relative } from "node:path"
 import { probe, run, say, SetupError } from "./commands.mjs"
-import { binaries, cache, node, root } from "./paths.mjs"
+import { binaries, cache, node, root, searchPath } from "./paths.mjs"
 import { provide } from "./system.mjs"
 
 const client = join(root, "node_modules/@confluentinc/kafka-javascript")
 const build = join(client, "build")
 const binary = "Release/confluent-kafka-javascript.node"
-const installer = [join(binaries, "node-pre-gyp"), "install"]
 
 // Loading it also catches a binary for another Node, and a shared library that has since been removed.
 const loads = () => probe(node, ["-e", "require(process.argv[1])", join(build, binary)]) !== undefined
@@ -28,7 +27,7 @@ const buildTools = {
 
 const download = () => {
   say("Downloading the Confluent client's prebuilt addon")
-  probe(node, [...installer, "--update-binary"], { cwd: client, timeout: 20_000 })
+  probe(node, [join(binaries, "node-pre-gyp"), "install", "--update-binary"], { cwd: client, timeout: 20_000 })
 }
 
 const compile = () => {
@@ -36,9 +35,10 @@ const compile = () => {
   provide(buildTools)
   // JOBS breaks librdkafka's nested make, and static linking would download more sources.
   const { JOBS: _, ...env } = process.env
-  run(node, [...installer, "--build-from-source"], {
+  // Through npm, which supplies node-gyp.
+  run("npm", ["exec", "--no", "-c", "node-pre-gyp install --build-from-source"], {
     cwd: client,
-    env: { ...env, CKJS_LINKING: "dynamic", npm_config_nodedir: join(realpathSync(node), "../..") }
+    env: { ...env, PATH: searchPath, CKJS_LINKING: "dynamic", npm_config_nodedir: join(realpathSync(node), "../..") }
   })
 }
 

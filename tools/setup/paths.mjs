@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto"
-import { existsSync, readdirSync, readFileSync } from "node:fs"
+import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs"
 import { homedir } from "node:os"
-import { delimiter, join } from "node:path"
+import { delimiter, dirname, join } from "node:path"
 import { fileURLToPath } from "node:url"
 
 export const root = fileURLToPath(new URL("../..", import.meta.url))
@@ -30,7 +30,14 @@ export const findPostgres = () => {
   const versioned = ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"]
     .filter((parent) => existsSync(parent))
     .flatMap((parent) => readdirSync(parent).map((name) => join(parent, name, "bin")))
-  return [...(process.env.PATH ?? "").split(delimiter), ...versioned].find((folder) =>
-    ["initdb", "postgres"].every((program) => existsSync(join(folder, program)))
-  )
+  const initdb = [...(process.env.PATH ?? "").split(delimiter), ...versioned]
+    .map((folder) => join(folder, "initdb"))
+    .filter((path) => existsSync(path))
+    .map((path) => realpathSync(path))
+    // Homebrew's client-only libpq has an initdb too.
+    .find((path) => existsSync(join(path, "../postgres")))
+  return initdb && dirname(initdb)
 }
+
+/** A PATH on which `node` is the pinned one. */
+export const searchPath = `${binaries}${delimiter}${process.env.PATH}`

@@ -6,9 +6,9 @@
 import { spawn } from "node:child_process"
 import { readdirSync } from "node:fs"
 import { constants } from "node:os"
-import { basename, delimiter, join } from "node:path"
+import { basename, join } from "node:path"
 import { say, SetupError } from "./commands.mjs"
-import { binaries, node } from "./paths.mjs"
+import { node, searchPath } from "./paths.mjs"
 import { ensure } from "./steps.mjs"
 
 /**
@@ -26,7 +26,7 @@ const chooseFrom = (folder, [name = "", ...args]) => {
 const launch = (args) => {
   const env = {
     ...process.env,
-    PATH: `${binaries}${delimiter}${process.env.PATH}`,
+    PATH: searchPath,
     // In the environment rather than as a flag, so that the program's own children inherit it.
     NODE_OPTIONS: `${process.env.NODE_OPTIONS ?? ""} -C effect-sarama-source`.trim()
   }
