@@ -7,7 +7,7 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { inspect } from "node:util"
 import * as KafkaError from "./KafkaError.ts"
-import type { Position, TopicPartition } from "./Partition.ts"
+import { label, type PartitionOffset, type Position, type TopicPartition } from "./Partition.ts"
 
 /** The largest 32-bit number, which bounds most of Kafka's fields. */
 export const maxInt32 = 2 ** 31 - 1
@@ -53,7 +53,8 @@ export const millis = (field: string, value: Duration.Input, min: number, max: n
   const parsed = Number.isNaN(value)
     ? Option.none()
     : Duration.fromInput((input as unknown) === "infinity" ? Infinity : input)
-  if (Option.isNone(parsed)) throw expected(field, `a duration, such as "10 seconds" or a number of milliseconds`, value)
+  if (Option.isNone(parsed))
+    throw expected(field, `a duration, such as "10 seconds" or a number of milliseconds`, value)
   const ms = Math.ceil(Duration.toMillis(parsed.value))
   if (ms >= min && ms <= max) return ms
   throw expected(field, max === Infinity ? `at least ${min} ms` : `from ${min} to ${max} ms`, value)
@@ -99,3 +100,28 @@ export const position = (field: string, value: Position): Position => {
   if (typeof value === "object" && value !== null) return { timestamp: offset(`${field}.timestamp`, value.timestamp) }
   return offset(field, value)
 }
+
+/** Text that reaches the broker whole: native code would cut it at a NUL. */
+export const text = (field: string, value: unknown): string => {
+  if (typeof value === "string" && !value.includes("\0") && value.isWellFormed()) return value
+  throw expected(field, "a well-formed text without NUL", value)
+}
+
+/** A list in which each partition stands once. */
+export const topicPartitions = (field: string, value: ReadonlyArray<TopicPartition>): Array<TopicPartition> => {
+  if (!Array.isArray(value)) throw expected(field, "a list of { topic, partition }", value)
+  const seen = new Set<string>()
+  return Array.from(value, (entry: TopicPartition, index) => {
+    const of = topicPartition(`${field}[${index}]`, entry)
+    if (seen.has(label(of))) throw invalid(field, `names ${label(of)} twice`)
+    seen.add(label(of))
+    return of
+  })
+}
+
+/** A list with one offset for each of its partitions. */
+export const partitionOffsets = (field: string, value: ReadonlyArray<PartitionOffset>): Array<PartitionOffset> =>
+  topicPartitions(field, value).map((of, index) => ({
+    ...of,
+    offset: offset(`${field}[${index}].offset`, value[index]?.offset)
+  }))

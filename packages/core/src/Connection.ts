@@ -1,6 +1,11 @@
+import * as Config from "effect/Config"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Redacted from "effect/Redacted"
+import * as Check from "./Check.ts"
+import * as Brokers from "./internal/brokers.ts"
+import * as Credentials from "./internal/credentials.ts"
+import type { KafkaError } from "./KafkaError.ts"
 
 /** TLS settings; certificates and keys are PEM text. */
 export interface Tls {
@@ -52,3 +57,76 @@ export interface Settings {
   readonly connectTimeoutMs: number
   readonly rdkafka: Readonly<Record<string, string | number | boolean>>
 }
+
+const properties = (given: NonNullable<Options["rdkafka"]>): Settings["rdkafka"] => {
+  if (typeof given !== "object" || given === null) throw Check.invalid("rdkafka", "must be an object")
+  for (const [name, value] of Object.entries(given)) {
+    if (!["string", "number", "boolean"].includes(typeof value)) {
+      throw Check.invalid(`rdkafka.${name}`, "must be a text, a number or a boolean")
+    }
+  }
+  return given
+}
+
+/** Validates options and fills in the defaults. */
+export const resolve = (options: Options): Effect.Effect<Settings, KafkaError> =>
+  Check.run(() => {
+    Check.options("connection options", options, ["brokers", "clientId", "tls", "sasl", "connectTimeout", "rdkafka"])
+    const tls = Credentials.tls(options.tls)
+    const sasl = Credentials.sasl(options.sasl)
+    return {
+      brokers: Brokers.parse(options.brokers, { tls: tls !== undefined, sasl: sasl !== undefined }),
+      clientId: Check.id("clientId", options.clientId ?? "effect-sarama"),
+      tls,
+      sasl,
+      connectTimeoutMs: Check.millis("connectTimeout", options.connectTimeout ?? "30 seconds", 1),
+      rdkafka: properties(options.rdkafka ?? {})
+    }
+  })
+
+/** A token from an `oauthbearer` source, checked; any failure is `AuthenticationFailed`. */
+export const token = (source: Effect.Effect<Token, unknown>): Effect.Effect<Token, KafkaError> =>
+  Credentials.token(source)
+
+const optional = Config.withDefault(undefined)
+const isSet = (value: unknown): boolean => value !== undefined
+
+const flag = (name: string): Config.Config<boolean | undefined> =>
+  Config.flatMap(optional(Config.String(name)), (text) => {
+    const word = text?.trim().toLowerCase()
+    return word === "true" || word === "false" ? Config.succeed(word === "true") : optional(Config.Boolean(name))
+  })
+
+const tlsConfig: Config.Config<Options["tls"]> = Config.all({
+  enabled: flag("KAFKA_TLS"),
+  ca: optional(Config.String("KAFKA_TLS_CA")),
+  cert: optional(Config.String("KAFKA_TLS_CERT")),
+  key: optional(Config.Redacted("KAFKA_TLS_KEY")),
+  passphrase: optional(Config.Redacted("KAFKA_TLS_PASSPHRASE")),
+  verify: flag("KAFKA_TLS_VERIFY")
+}).pipe(Config.map(({ enabled, ...tls }) => ((enabled ?? Object.values(tls).some(isSet)) ? tls : undefined)))
+
+const saslVariables = {
+  mechanism: Config.String("KAFKA_SASL_MECHANISM"),
+  username: Config.String("KAFKA_SASL_USERNAME"),
+  password: Config.Redacted("KAFKA_SASL_PASSWORD")
+}
+
+// One of the three makes the others required, so that a forgotten variable never means an anonymous connection.
+const saslConfig: Config.Config<Sasl | undefined> = Config.flatMap(
+  Config.all(Object.values<Config.Config<unknown>>(saslVariables).map((variable) => optional(variable))),
+  (values) => (values.some(isSet) ? (Config.all(saslVariables) as Config.Config<Sasl>) : Config.succeed(undefined))
+)
+
+/** Options from `KAFKA_BROKERS`, `KAFKA_CLIENT_ID`, `KAFKA_CONNECT_TIMEOUT`, `KAFKA_TLS*` and `KAFKA_SASL_*`. */
+export const config: Config.Config<Options> = Config.all({
+  brokers: Config.String("KAFKA_BROKERS"),
+  clientId: optional(Config.map(Config.String("KAFKA_CLIENT_ID"), (text) => text.trim())),
+  connectTimeout: optional(
+    Config.map(Config.String("KAFKA_CONNECT_TIMEOUT"), (text) =>
+      /^\s*\d+\s*$/.test(text) ? Number(text) : (text as Duration.Input)
+    )
+  ),
+  tls: tlsConfig,
+  sasl: saslConfig
+})

@@ -1,4 +1,7 @@
+export * as Admin from "./Admin.ts"
+export * as Connection from "./Connection.ts"
 export * as Kafka from "./Kafka.ts"
 export * as KafkaError from "./KafkaError.ts"
 export * as Message from "./Message.ts"
 export * as Partition from "./Partition.ts"
+export * as Producer from "./Producer.ts"

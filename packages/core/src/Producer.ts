@@ -1,0 +1,163 @@
+import * as Context from "effect/Context"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import * as Sink from "effect/Sink"
+import * as Check from "./Check.ts"
+import * as InFlight from "./internal/inFlight.ts"
+import * as Records from "./internal/records.ts"
+import * as Transactions from "./internal/transactions.ts"
+import { Kafka } from "./Kafka.ts"
+import * as KafkaError from "./KafkaError.ts"
+import type { PartitionOffset } from "./Partition.ts"
+import type * as Port from "./Port.ts"
+
+/** Bytes, or a text that is sent as UTF-8. */
+export type Data = string | Uint8Array
+
+/** A record to send. */
+export interface ProducerRecord {
+  readonly topic: string
+  /** Null for a tombstone. */
+  readonly value: Data | null
+  readonly key?: Data | null | undefined
+  /** As pairs, they keep their order and a name may repeat. */
+  readonly headers?: Readonly<Record<string, Data>> | Iterable<readonly [name: string, value: Data]> | undefined
+  /** Chosen by the partitioner if left out. */
+  readonly partition?: number | undefined
+  /** Milliseconds since the epoch; now if left out. */
+  readonly timestamp?: number | undefined
+}
+
+/** Writes records in the order of the calls, once each, to all in-sync replicas. */
+export interface Service {
+  /** Gives the record's place once it is acknowledged. */
+  readonly send: (record: ProducerRecord) => Port.Io<PartitionOffset>
+  /** Validates every record before it sends any, and gives their places in the same order. */
+  readonly sendAll: (records: Iterable<ProducerRecord>) => Port.Io<ReadonlyArray<PartitionOffset>>
+  /** Sends a stream, one `sendAll` for each of its arrays. */
+  readonly sink: Sink.Sink<void, ProducerRecord, never, KafkaError.KafkaError>
+  /**
+   * Commits what `body` writes if it succeeds, and otherwise aborts; it needs a `transactionalId`. Callers take turns,
+   * and a nested call joins the transaction around it. After `TimedOut` or `Unreachable` the commit may have happened.
+   */
+  readonly transaction: <A, E, R>(body: Effect.Effect<A, E, R>) => Effect.Effect<A, E | KafkaError.KafkaError, R>
+  /** Inside a transaction, commits a member's offsets with it. */
+  readonly sendOffsets: (
+    membership: Port.Membership,
+    offsets: ReadonlyArray<PartitionOffset & { readonly metadata?: string | undefined }>
+  ) => Port.Io<void>
+}
+
+/** The producer that `layer` provides. */
+export class Producer extends Context.Service<Producer, Service>()("@effect-sarama/core/Producer") {}
+
+/** Settings of a producer. */
+export interface Options {
+  /** How long a record is retried; 30 seconds by default, or `transactionTimeout` if that is less. */
+  readonly deliveryTimeout?: Duration.Input | undefined
+  /** How long a record waits for others to share a request; 1 ms by default. */
+  readonly linger?: Duration.Input | undefined
+  /** `"none"` by default. */
+  readonly compression?: Port.ProducerOptions["compression"] | undefined
+  /** `"murmur2"` by default. */
+  readonly partitioner?: Port.Partitioner | undefined
+  /** The most that a record's key, value and headers may take; 1,000,000 by default, which a default broker accepts. */
+  readonly maxRecordBytes?: number | undefined
+  /** Makes the producer transactional, and fences any other with this id. */
+  readonly transactionalId?: string | undefined
+  /** How long the broker lets a transaction stay open; 1 minute by default. */
+  readonly transactionTimeout?: Duration.Input | undefined
+}
+
+const resolveTransaction = (options: Options): Port.ProducerOptions["transaction"] => {
+  if (options.transactionalId === undefined) {
+    if (options.transactionTimeout === undefined) return undefined
+    throw Check.invalid("transactionTimeout", "needs a transactionalId")
+  }
+  return {
+    id: Check.id("transactionalId", options.transactionalId),
+    timeoutMs: Check.millis("transactionTimeout", options.transactionTimeout ?? "1 minute", 1000)
+  }
+}
+
+const resolve = (options: Options): Port.ProducerOptions => {
+  Check.options("producer options", options, [
+    "deliveryTimeout",
+    "linger",
+    "compression",
+    "partitioner",
+    "maxRecordBytes",
+    "transactionalId",
+    "transactionTimeout"
+  ])
+  const transaction = resolveTransaction(options)
+  const longest = transaction?.timeoutMs ?? Check.maxInt32
+  const deliveryTimeoutMs = Check.millis("deliveryTimeout", options.deliveryTimeout ?? Math.min(30_000, longest), 10)
+  if (deliveryTimeoutMs > longest) throw Check.invalid("deliveryTimeout", "must not exceed transactionTimeout")
+  const lingerMs = Check.millis("linger", options.linger ?? 1, 0, 900_000)
+  if (lingerMs >= deliveryTimeoutMs) throw Check.invalid("linger", "must be shorter than deliveryTimeout")
+  return {
+    deliveryTimeoutMs,
+    lingerMs,
+    compression: Check.oneOf("compression", options.compression ?? "none", ["none", "gzip", "snappy", "lz4", "zstd"]),
+    partitioner: Check.oneOf("partitioner", options.partitioner ?? "murmur2", ["murmur2", "fnv1a", "crc32"]),
+    maxRecordBytes: Check.integer("maxRecordBytes", options.maxRecordBytes ?? 1_000_000, 1, 900_000_000),
+    transaction
+  }
+}
+
+const commits = (offsets: Parameters<Service["sendOffsets"]>[1]): ReadonlyArray<Port.Commit> =>
+  Check.partitionOffsets("offsets", offsets).map((offset, index) => ({
+    ...offset,
+    metadata: Check.text(`offsets[${index}].metadata`, offsets[index]?.metadata ?? "")
+  }))
+
+const invalidState = (message: string): KafkaError.KafkaError => KafkaError.make({ _tag: "InvalidState", message })
+
+/** Connects a producer; closing its Scope waits for the sends in flight. */
+export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.Scope> =>
+  Effect.gen(function* () {
+    const settings = yield* Check.run(() => resolve(options))
+    const port = yield* Kafka.use((kafka) => kafka.producer(settings))
+    const validate = Records.validator(settings.maxRecordBytes)
+    const transactions = settings.transaction && Transactions.make(port, settings.transaction.timeoutMs)
+    const calls = InFlight.make()
+    let closed: KafkaError.KafkaError | undefined
+
+    yield* Effect.addFinalizer(() => {
+      closed = invalidState("The producer is closed. Use it only inside the Scope or Layer that made it.")
+      return calls.idle
+    })
+
+    const write = <A>(io: Port.Io<A>): Port.Io<A> => calls.track(() => closed, transactions?.write(io) ?? io)
+    const notTransactional = Effect.failSync(() =>
+      invalidState("The producer has no transactions. Give it a transactionalId.")
+    )
+
+    const sendAll: Service["sendAll"] = (records) =>
+      Effect.flatMap(
+        Check.run(() => validate(records)),
+        (valid) => write(valid.length === 0 ? Effect.succeed([]) : port.send(valid))
+      )
+
+    return {
+      send: (record) => Effect.map(sendAll([record]), (places) => places[0]!),
+      sendAll,
+      sink: Sink.forEachArray(sendAll),
+      transaction: (body) =>
+        Effect.suspend(() => (closed ? Effect.fail(closed) : (transactions?.run(body) ?? notTransactional))),
+      sendOffsets: (membership, offsets) =>
+        transactions === undefined
+          ? notTransactional
+          : Effect.flatMap(
+              Check.run(() => commits(offsets)),
+              (valid) => write(valid.length === 0 ? Effect.void : port.sendOffsets(membership, valid))
+            )
+    }
+  })
+
+/** Provides `Producer`. */
+export const layer = (options?: Options): Layer.Layer<Producer, KafkaError.KafkaError, Kafka> =>
+  Layer.effect(Producer, make(options))
