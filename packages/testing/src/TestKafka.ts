@@ -1,0 +1,147 @@
+/** A Kafka cluster in memory, on which the production groups, producers and admin clients run unchanged. */
+import * as Check from "@effect-sarama/core/Check"
+import { Kafka } from "@effect-sarama/core/Kafka"
+import type { KafkaError } from "@effect-sarama/core/KafkaError"
+import type { Message } from "@effect-sarama/core/Message"
+import type { PartitionOffset, TopicPartition } from "@effect-sarama/core/Partition"
+import type { Io, Isolation } from "@effect-sarama/core/Port"
+import type * as Producer from "@effect-sarama/core/Producer"
+import * as Context from "effect/Context"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
+import type * as Scope from "effect/Scope"
+import { Cluster } from "./internal/cluster.ts"
+import * as Controls from "./internal/controls.ts"
+import type * as Faults from "./internal/faults.ts"
+import type { Counts } from "./internal/requests.ts"
+import * as Runtime from "./internal/runtime.ts"
+import { maxPartitions } from "./internal/topics.ts"
+
+/** What `Producer.send` takes, less the topic. */
+export type TestRecord = Omit<Producer.ProducerRecord, "topic">
+
+/** How many requests of each kind the code under test has sent. */
+export type RequestCounts = Counts
+
+/** A kind of request that can be failed or delayed. */
+export type RequestKind = (typeof Faults.kinds)[number]
+
+/** A member of a group, and the partitions that it holds. */
+export interface Assignment {
+  readonly memberId: string
+  readonly instanceId: string | undefined
+  readonly standIn: boolean
+  readonly partitions: ReadonlyArray<TopicPartition>
+}
+
+/** A member that holds its share of a group's partitions and reads nothing. */
+export interface StandIn {
+  readonly memberId: string
+  /** Makes it leave the group. */
+  readonly remove: Effect.Effect<void>
+}
+
+/** How requests fail. */
+export interface FailOptions {
+  /** A retryable `TimedOut` by default. */
+  readonly error?: KafkaError | undefined
+  /** How many requests fail; 1 by default. */
+  readonly times?: number | undefined
+  /** If true, the request takes effect and only its answer is lost. */
+  readonly applied?: boolean | undefined
+}
+
+/** Fills, inspects and disturbs the cluster. A `memberId` may be left out when the group has one real member. */
+export interface Service {
+  /** Writes records as another program would: faults and outages do not touch them, and `requests` leaves them out. */
+  readonly produce: (
+    topic: string,
+    records: Iterable<TestRecord>,
+    options?: Producer.Options
+  ) => Io<ReadonlyArray<PartitionOffset>>
+  /** A topic's messages by partition and offset, without those of open or aborted transactions unless asked. */
+  readonly messages: (
+    topic: string,
+    options?: { readonly isolation?: Isolation | undefined }
+  ) => Io<ReadonlyArray<Message>>
+  /** A group's committed offsets, by topic and partition. */
+  readonly committed: (groupId: string) => Io<ReadonlyArray<PartitionOffset>>
+  /** A group's members, in the order in which they joined. */
+  readonly assignments: (groupId: string) => Io<ReadonlyArray<Assignment>>
+  /** The requests sent so far. */
+  readonly requests: Effect.Effect<RequestCounts>
+  /** Adds a stand-in, which subscribes to whatever the group's real members do. */
+  readonly addMember: (groupId: string) => Io<StandIn>
+  /** Revokes and reassigns every partition, under any protocol. */
+  readonly rebalance: (groupId: string) => Io<void>
+  /** Removes a member at once; it loses its partitions and rejoins. */
+  readonly evict: (groupId: string, memberId?: string) => Io<void>
+  /** Kills a member: it commits nothing more, its `consume` fails, and the group notices after the session timeout. */
+  readonly crash: (groupId: string, memberId?: string) => Io<void>
+  /** Waits until the partitions are shared out and every `setup` has returned, among exactly `members` if given. */
+  readonly awaitStable: (groupId: string, options?: { readonly members?: number | undefined }) => Io<void>
+  /** Waits until the group is stable and its real members have marked every message of their partitions. */
+  readonly awaitCaughtUp: (groupId: string) => Io<void>
+  /** Fails the next request of a kind, whichever client sends it. */
+  readonly failNext: (kind: RequestKind, options?: FailOptions) => Io<void>
+  /** Holds up the next request of a kind, and those that must keep their order behind it. */
+  readonly delayNext: (kind: RequestKind, duration: Duration.Input) => Io<void>
+  /** Drops the failures and delays that no request has met yet. */
+  readonly clearFaults: Effect.Effect<void>
+  /** Starts an outage. */
+  readonly down: Effect.Effect<void>
+  /** Ends an outage. */
+  readonly up: Effect.Effect<void>
+  /** Keeps only the last message of each key, tombstones included, and leaves gaps in the offsets. */
+  readonly compact: (topic: string) => Io<void>
+  /** Deletes the messages before each offset, as retention does. */
+  readonly deleteRecords: (before: ReadonlyArray<PartitionOffset>) => Io<void>
+}
+
+/** The controls of the cluster that `layer` provides. */
+export class TestKafka extends Context.Service<TestKafka, Service>()("@effect-sarama/testing/TestKafka") {}
+
+/** Settings of a cluster. */
+export interface Options {
+  /** The topics that exist from the start, each with its number of partitions. */
+  readonly topics?: Readonly<Record<string, number>> | undefined
+  /** How long a client made during an outage waits for its end; 30 seconds by default. */
+  readonly connectTimeout?: Duration.Input | undefined
+  /** The session timeout under KIP-848, which the broker sets; 45 seconds by default. */
+  readonly consumerSessionTimeout?: Duration.Input | undefined
+  /** How long, in real time, a wait gives a member to turn up before it fails; 1 second by default. */
+  readonly patience?: Duration.Input | undefined
+}
+
+const build = (runtime: Runtime.Runtime, options: Options): Cluster => {
+  Check.options("TestKafka options", options, ["topics", "connectTimeout", "consumerSessionTimeout", "patience"])
+  const cluster = new Cluster(runtime, {
+    connectTimeoutMs: Check.millis("connectTimeout", options.connectTimeout ?? "30 seconds", 1),
+    consumerSessionTimeoutMs: Check.millis("consumerSessionTimeout", options.consumerSessionTimeout ?? "45 seconds", 1),
+    patienceMs: Check.millis("patience", options.patience ?? "1 second", 1, Infinity)
+  })
+  const { topics = {} } = options
+  if (!Predicate.isObject(topics) || Symbol.iterator in topics) {
+    throw Check.expected("topics", "an object of names and partition counts, such as { orders: 6 }", topics)
+  }
+  for (const [name, count] of Object.entries(topics)) {
+    const partitions = Check.integer(`topics.${name}`, count, 1, maxPartitions)
+    if (!cluster.topics.create({ name: Check.topic("topics", name), partitions })) {
+      throw Check.invalid("topics", `names ${name.trim()} twice`)
+    }
+  }
+  return cluster
+}
+
+const make = (options: Options): Effect.Effect<Context.Context<Kafka | TestKafka>, KafkaError, Scope.Scope> =>
+  Effect.gen(function* () {
+    const runtime = yield* Runtime.make
+    const cluster = yield* Check.run(() => build(runtime, options))
+    return Context.make(Kafka, cluster.port()).pipe(Context.add(TestKafka, Controls.make(cluster)))
+  })
+
+/** Provides `Kafka` and `TestKafka` for a new cluster, which keeps time by the Clock that the layer is built with. */
+export const layer = (options: Options = {}): Layer.Layer<Kafka | TestKafka, KafkaError> =>
+  Layer.effectContext(make(options))

@@ -1,0 +1,1 @@
+export * as TestKafka from "./TestKafka.ts"

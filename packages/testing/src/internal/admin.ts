@@ -1,0 +1,82 @@
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Partition from "@effect-sarama/core/Partition"
+import type * as Port from "@effect-sarama/core/Port"
+import * as Effect from "effect/Effect"
+import type { Cluster } from "./cluster.ts"
+import { closedClient, Connection } from "./network.ts"
+import type { Kind } from "./requests.ts"
+import { outOfRange } from "./topics.ts"
+
+/** Deletes the messages before each offset, or none if one is past the end of its log. */
+export const deleteRecords = (cluster: Cluster, before: ReadonlyArray<Partition.PartitionOffset>): void => {
+  const cuts = before.map((cut) => ({ log: cluster.topics.log(cut), offset: cut.offset }))
+  for (const { log, offset } of cuts) if (offset > log.end) throw outOfRange(log, offset)
+  for (const { log, offset } of cuts) log.deleteBefore(offset)
+}
+
+/** Opens an admin client. */
+export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly close: () => void } => {
+  const { groups, topics } = cluster
+  let closed = false
+  // Admin requests have no order, so a delayed one holds up no other.
+  const request = <A>(kind: Kind, perform: () => A): Port.Io<A> =>
+    Effect.suspend(() =>
+      closed ? Effect.fail(closedClient()) : new Connection(cluster.network).request(kind, perform)
+    )
+
+  const client: Port.Admin = {
+    partitionCount: (topic) => request("admin", () => topics.get(topic).logs.length),
+    createTopic: (spec) => request("admin", () => topics.create(spec)),
+    deleteTopic: (topic) => request("admin", () => topics.delete(topic)),
+    growTopic: (topic, partitions) => request("admin", () => topics.grow(topic, partitions)),
+    deleteRecords: (before) => request("admin", () => deleteRecords(cluster, before)),
+    listOffsets: (partitions, at, isolation) =>
+      request("lookup", () =>
+        partitions.map((of) => {
+          const log = topics.log(of)
+          const offset =
+            at === "earliest"
+              ? log.start
+              : at === "latest"
+                ? log.limit(isolation)
+                : log.offsetAt(at.timestamp, isolation)
+          return { topic: of.topic, partition: of.partition, offset }
+        })
+      ),
+    listGroups: request("admin", () =>
+      Array.from(groups.values(), (group) => {
+        const { groupId, protocol, state } = group.describe()
+        return { groupId, state, protocol }
+      })
+    ),
+    describeGroup: (groupId) =>
+      request(
+        "admin",
+        () =>
+          groups.get(groupId)?.describe() ?? { groupId, state: "Dead", protocol: "classic", assignor: "", members: [] }
+      ),
+    committed: (groupId, partitions) =>
+      Effect.flatMap(
+        request("lookup", () => partitions && new Set(partitions.map(Partition.label))),
+        (labels) =>
+          cluster.changes.poll(() => {
+            const offsets = groups.get(groupId)?.offsets
+            if (labels !== undefined && offsets?.isPending(labels)) return undefined
+            return Effect.succeed(offsets?.list(labels) ?? [])
+          })
+      ),
+    setOffsets: (groupId, offsets) =>
+      request("admin", () => {
+        const group = cluster.group(groupId)
+        if (group.seats.size === 0) return group.commit(offsets)
+        const message = `Group ${groupId} has members. Stop them before setting its offsets.`
+        throw KafkaError.make({ _tag: "GroupNotEmpty", message })
+      })
+  }
+  return {
+    client,
+    close: () => {
+      closed = true
+    }
+  }
+}

@@ -1,0 +1,82 @@
+import type { Port } from "@effect-sarama/core/Port"
+import * as Admin from "./admin.ts"
+import { Group } from "./coordinator.ts"
+import { Member } from "./member.ts"
+import { Network } from "./network.ts"
+import * as Producer from "./producer.ts"
+import * as Reader from "./reader.ts"
+import { type Runtime, Signal } from "./runtime.ts"
+import { Topics } from "./topics.ts"
+import type { Transactor } from "./transactions.ts"
+
+/** The options of the layer, validated. */
+export interface Settings {
+  readonly connectTimeoutMs: number
+  readonly consumerSessionTimeoutMs: number
+  readonly patienceMs: number
+}
+
+/** All the state of one in-memory cluster. */
+export class Cluster {
+  readonly runtime: Runtime
+  readonly settings: Settings
+  readonly network: Network
+  readonly topics: Topics
+  readonly groups: Map<string, Group> = new Map()
+  /** The real members that are running, in or out of their groups. */
+  readonly members: Set<Member> = new Set()
+  readonly transactors: Map<string, Transactor> = new Map()
+  /** Tells of changes to groups, marks and transactions. */
+  readonly changes: Signal
+  /** How many times a mark has moved. */
+  marks = 0
+  private readonly named = new Map<string, number>()
+
+  constructor(runtime: Runtime, settings: Settings) {
+    this.runtime = runtime
+    this.settings = settings
+    this.changes = new Signal(runtime)
+    this.network = new Network(runtime, settings.connectTimeoutMs)
+    this.network.watchers.add(() => {
+      for (const group of this.groups.values()) group.schedule()
+    })
+    this.topics = new Topics(() => {
+      for (const group of this.groups.values()) group.topicsChanged()
+    })
+  }
+
+  /** The group with this id, which is made if there is none. */
+  group(id: string): Group {
+    const group = this.groups.get(id) ?? new Group(this, id)
+    this.groups.set(id, group)
+    return group
+  }
+
+  /** `member-1`, `member-2` and so on. */
+  name(prefix: string): string {
+    const number = (this.named.get(prefix) ?? 0) + 1
+    this.named.set(prefix, number)
+    return `${prefix}-${number}`
+  }
+
+  /** The port for the code under test. */
+  port(): Port {
+    const { network } = this
+    return {
+      member: (options) =>
+        network.connect(() => {
+          const member = new Member(this, options)
+          return { client: member.port, close: () => member.close() }
+        }),
+      reader: (options) => network.connect(() => Reader.open(this, options)),
+      producer: (options) => network.connect(() => Producer.open(this, network, options)),
+      admin: network.connect(() => Admin.open(this))
+    }
+  }
+
+  /** The port for the test's own records, which meet no fault or outage and are not counted. */
+  backstage(): Port {
+    const network = new Network(this.runtime, 0)
+    return { ...this.port(), producer: (options) => network.connect(() => Producer.open(this, network, options)) }
+  }
+}

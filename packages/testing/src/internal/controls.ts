@@ -1,0 +1,157 @@
+import * as Check from "@effect-sarama/core/Check"
+import { Kafka } from "@effect-sarama/core/Kafka"
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type { Io } from "@effect-sarama/core/Port"
+import * as Producer from "@effect-sarama/core/Producer"
+import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import type * as TestKafka from "../TestKafka.ts"
+import { deleteRecords } from "./admin.ts"
+import type { Cluster } from "./cluster.ts"
+import { type Group, partitionsOf } from "./coordinator.ts"
+import * as Faults from "./faults.ts"
+import { Member, StandIn } from "./member.ts"
+import * as Waiting from "./waiting.ts"
+
+const invalidState = (message: string) => KafkaError.make({ _tag: "InvalidState", message })
+
+const occupied = (cluster: Cluster, groupId: string): Group => {
+  const group = cluster.groups.get(Check.id("groupId", groupId))
+  if (group === undefined || group.seats.size === 0) throw invalidState(Waiting.noMember(cluster, groupId))
+  return group
+}
+
+const pick = (cluster: Cluster, groupId: string, memberId: string | undefined): Member | StandIn => {
+  const running = [...occupied(cluster, groupId).seats.values()]
+    .filter((seat) => seat.silence === undefined)
+    .map((seat) => seat.peer as Member | StandIn)
+  const [found, other] = running.filter((peer) =>
+    memberId === undefined ? peer instanceof Member : peer.memberId === memberId
+  )
+  if (found !== undefined && other === undefined) return found
+  if (found === undefined && memberId === undefined) throw invalidState(Waiting.noMember(cluster, groupId))
+  const names = running.map((peer) => peer.memberId).join(", ") || "none"
+  throw Check.expected("memberId", `one of the running members of group ${groupId} (${names})`, memberId)
+}
+
+const withTopic = (topic: string, records: Iterable<TestKafka.TestRecord>): Array<Producer.ProducerRecord> => {
+  if (typeof records === "string" || !Predicate.isIterable(records)) throw Check.expected("records", "a list", records)
+  return Array.from(records, (record, index) => {
+    const field = `records[${index}]`
+    if (!Predicate.isObject(record)) throw Check.expected(field, "an object such as { key, value }", record)
+    if ("topic" in record && record["topic"] !== topic) throw Check.expected(`${field}.topic`, topic, record["topic"])
+    return { ...record, topic }
+  })
+}
+
+/** The service through which a test drives a cluster. */
+export const make = (cluster: Cluster): TestKafka.Service => {
+  const { network, topics } = cluster
+  const backstage = cluster.backstage()
+  const topicOf = (name: string) => topics.get(Check.topic("topic", name))
+  const groupOf = (groupId: string) => cluster.groups.get(Check.id("groupId", groupId))
+  const kindOf = (kind: TestKafka.RequestKind) => Check.oneOf("kind", kind, Faults.kinds)
+
+  // The member may have been forked a moment ago, so a refusal counts only once it has had its turn.
+  const onMembers = (act: () => void): Io<void> =>
+    Effect.catch(Check.run(act), () => Effect.andThen(Waiting.letJoin(cluster), Check.run(act)))
+
+  return {
+    produce: (topic, records, options) =>
+      Effect.gen(function* () {
+        const complete = yield* Check.run(() => {
+          topicOf(topic)
+          return withTopic(topic, records)
+        })
+        const producer = yield* Producer.make(options)
+        const send = producer.sendAll(complete)
+        return yield* options?.transactionalId === undefined ? send : producer.transaction(send)
+      }).pipe(Effect.scoped, Effect.provideService(Kafka, backstage)),
+
+    messages: (topic, options = {}) =>
+      Check.run(() => {
+        Check.options("messages options", options, ["isolation"])
+        const choices = ["read_committed", "read_uncommitted"] as const
+        const isolation = Check.oneOf("isolation", options.isolation ?? "read_committed", choices)
+        return topicOf(topic).logs.flatMap((log) =>
+          log.slice(log.start, Infinity, isolation).entries.map((entry) => log.message(entry))
+        )
+      }),
+
+    committed: (groupId) =>
+      Check.run(() =>
+        (groupOf(groupId)?.offsets.list() ?? []).map(({ offset, partition, topic }) => ({ topic, partition, offset }))
+      ),
+
+    assignments: (groupId) =>
+      Check.run(() =>
+        Array.from(groupOf(groupId)?.seats.values() ?? [], ({ owned, peer }) => ({
+          memberId: peer.memberId,
+          instanceId: peer.options?.instanceId,
+          standIn: peer instanceof StandIn,
+          partitions: partitionsOf(owned)
+        }))
+      ),
+
+    requests: Effect.sync(() => network.requests.counts()),
+
+    addMember: (groupId) =>
+      Check.run(() => {
+        const standIn = new StandIn(cluster, Check.id("groupId", groupId))
+        return { memberId: standIn.memberId, remove: Effect.sync(() => standIn.group.remove(standIn)) }
+      }),
+
+    rebalance: (groupId) => onMembers(() => occupied(cluster, groupId).rebalance()),
+
+    evict: (groupId, memberId) =>
+      onMembers(() => {
+        const peer = pick(cluster, groupId, memberId)
+        peer.group.evict(peer)
+      }),
+
+    crash: (groupId, memberId) => onMembers(() => pick(cluster, groupId, memberId).crash()),
+
+    awaitStable: (groupId, options = {}) =>
+      Effect.flatMap(
+        Check.run(() => {
+          Check.id("groupId", groupId)
+          Check.options("awaitStable options", options, ["members"])
+          return options.members === undefined ? undefined : Check.integer("members", options.members, 0)
+        }),
+        (size) => Waiting.clear(cluster, "awaitStable", () => Waiting.instability(cluster, groupId, size))
+      ),
+
+    awaitCaughtUp: (groupId) =>
+      Effect.andThen(
+        Check.run(() => Check.id("groupId", groupId)),
+        Waiting.clear(cluster, "awaitCaughtUp", () => Waiting.backlog(cluster, groupId, "read_committed"))
+      ),
+
+    failNext: (kind, options = {}) =>
+      Check.run(() => {
+        Check.options("failNext options", options, ["error", "times", "applied"])
+        const valid = kindOf(kind)
+        const message = `The ${valid} request timed out, as TestKafka.failNext asked.`
+        const { applied = false, error = KafkaError.make({ _tag: "TimedOut", message }), times = 1 } = options
+        if (!KafkaError.isKafkaError(error)) throw Check.expected("error", "a KafkaError", error)
+        if (typeof applied !== "boolean") throw Check.expected("applied", "true or false", applied)
+        network.faults.add(valid, { _tag: "Fail", error, applied }, Check.integer("times", times, 1))
+      }),
+
+    delayNext: (kind, duration) =>
+      Check.run(() =>
+        network.faults.add(kindOf(kind), { _tag: "Delay", ms: Check.millis("duration", duration, 1) }, 1)
+      ),
+
+    clearFaults: Effect.sync(() => network.faults.clear()),
+    down: Effect.sync(() => network.setUp(false)),
+    up: Effect.sync(() => network.setUp(true)),
+
+    compact: (topic) =>
+      Check.run(() => {
+        for (const log of topicOf(topic).logs) log.compact()
+      }),
+
+    deleteRecords: (before) => Check.run(() => deleteRecords(cluster, Check.partitionOffsets("before", before)))
+  }
+}

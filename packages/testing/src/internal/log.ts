@@ -1,0 +1,153 @@
+import type { Message } from "@effect-sarama/core/Message"
+import type { TopicPartition } from "@effect-sarama/core/Partition"
+import type { Isolation } from "@effect-sarama/core/Port"
+
+/** The part of a record that the log stores as it came. */
+export type Content = Pick<Message, "key" | "value" | "headers">
+
+/** What a log knows of a transaction. */
+export interface Writer {
+  readonly aborted: boolean
+}
+
+/** A stored record. */
+export interface Entry extends Content {
+  readonly offset: number
+  readonly timestamp: number
+  readonly bytes: number
+  readonly writer: Writer | undefined
+}
+
+/** The entries that a reader sees from some offset up to `next`. */
+export interface Slice {
+  readonly entries: ReadonlyArray<Entry>
+  readonly next: number
+  readonly bytes: number
+}
+
+// About what the lengths and deltas of a record take on the wire.
+const framingBytes = 12
+
+/** The size of a record. */
+export const sizeOf = (content: Content): number => {
+  let bytes = framingBytes + (content.key?.length ?? 0) + (content.value?.length ?? 0)
+  for (const [name, value] of content.headers) bytes += Buffer.byteLength(name) + value.length
+  return bytes
+}
+
+/** A copy that shares no bytes with the original. */
+export const copy = (content: Content): Content => ({
+  key: content.key && Buffer.from(content.key),
+  value: content.value && Buffer.from(content.value),
+  headers: content.headers.map(([name, value]) => [name, Buffer.from(value)])
+})
+
+const isVisible = (entry: Entry, isolation: Isolation) => isolation === "read_uncommitted" || !entry.writer?.aborted
+
+/** One partition. Transaction markers and compacted records are gaps in its offsets. */
+export class Log implements TopicPartition {
+  readonly topic: string
+  readonly partition: number
+  /** Called when a reader may have something new to see. */
+  readonly watchers: Set<() => void> = new Set()
+  start = 0
+  end = 0
+  deleted = false
+  private entries: Array<Entry> = []
+  // The first offset of each open transaction, oldest first.
+  private readonly open = new Map<Writer, number>()
+
+  constructor(topic: string, partition: number) {
+    this.topic = topic
+    this.partition = partition
+  }
+
+  /** The high-water mark, or under `read_committed` the last stable offset. */
+  limit(isolation: Isolation): number {
+    if (isolation === "read_uncommitted" || this.open.size === 0) return this.end
+    return Math.max(this.start, this.open.values().next().value!)
+  }
+
+  /** Takes over the content, and gives its offset. */
+  append(content: Content, timestamp: number, writer: Writer | undefined): number {
+    const offset = this.end++
+    if (writer !== undefined && !this.open.has(writer)) this.open.set(writer, offset)
+    const { headers, key, value } = content
+    this.entries.push({ offset, timestamp, key, value, headers, bytes: sizeOf(content), writer })
+    this.changed()
+    return offset
+  }
+
+  /** Writes the marker that ends a transaction. */
+  seal(writer: Writer): void {
+    this.open.delete(writer)
+    this.end++
+    this.changed()
+  }
+
+  /** Reads up to `maxBytes`, but at least one record, so that a large one does not block the partition. */
+  slice(from: number, maxBytes: number, isolation: Isolation): Slice {
+    const limit = this.limit(isolation)
+    const entries: Array<Entry> = []
+    let bytes = 0
+    for (let index = this.indexOf(from); index < this.entries.length; index++) {
+      const entry = this.entries[index]!
+      if (entry.offset >= limit) break
+      if (!isVisible(entry, isolation)) continue
+      if (bytes > 0 && bytes + entry.bytes > maxBytes) return { entries, next: entry.offset, bytes }
+      entries.push(entry)
+      bytes += entry.bytes
+    }
+    return { entries, next: Math.max(from, limit), bytes }
+  }
+
+  /** A message that its receiver may change without harm to the log. */
+  message(entry: Entry): Message {
+    const { headers, key, value } = copy(entry)
+    const { offset, timestamp } = entry
+    return { topic: this.topic, partition: this.partition, offset, timestamp, key, value, headers }
+  }
+
+  /** The first offset written at or after a time, else the end. */
+  offsetAt(timestamp: number, isolation: Isolation): number {
+    const found = this.entries.find((entry) => entry.timestamp >= timestamp)
+    return Math.min(found?.offset ?? Infinity, this.limit(isolation))
+  }
+
+  deleteBefore(offset: number): void {
+    this.entries.splice(0, this.indexOf(offset))
+    this.start = Math.max(this.start, offset)
+    this.changed()
+  }
+
+  /** Keeps the last record of each key, tombstones included, and all from the last stable offset on. */
+  compact(): void {
+    const stable = this.limit("read_committed")
+    const latest = new Map<string, Entry>()
+    for (const entry of this.slice(this.start, Infinity, "read_committed").entries) {
+      if (entry.key !== null) latest.set(entry.key.toString("latin1"), entry)
+    }
+    const kept = new Set(latest.values())
+    this.entries = this.entries.filter((entry) => entry.offset >= stable || kept.has(entry))
+  }
+
+  delete(): void {
+    this.deleted = true
+    this.changed()
+  }
+
+  private changed(): void {
+    for (const watcher of this.watchers) watcher()
+  }
+
+  private indexOf(offset: number): number {
+    let low = 0
+    let high = this.entries.length
+    while (low < high) {
+      const middle = (low + high) >>> 1
+      if (this.entries[middle]!.offset < offset) low = middle + 1
+      else high = middle
+    }
+    return low
+  }
+}

@@ -1,0 +1,215 @@
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Partition from "@effect-sarama/core/Partition"
+import type * as Port from "@effect-sarama/core/Port"
+import * as Effect from "effect/Effect"
+import type { Cluster } from "./cluster.ts"
+import { type Group, partitionsOf, type Peer } from "./coordinator.ts"
+import type { Log } from "./log.ts"
+import { closedClient, Connection, unreachable } from "./network.ts"
+import type { Pulse } from "./requests.ts"
+import { type Cancel, Signal } from "./runtime.ts"
+
+// The broker's default for group.consumer.heartbeat.interval.ms.
+const consumerHeartbeatIntervalMs = 5000
+
+/** A member's client. It is also the `Membership` that transactions are given. */
+export class Member implements Peer {
+  readonly memberId: string
+  readonly options: Port.MemberOptions
+  readonly group: Group
+  readonly port: Port.Member
+  private readonly cluster: Cluster
+  private readonly connection: Connection
+  private readonly heartbeats: Pulse
+  private readonly signal: Signal
+  private readonly claims = new Map<string, { readonly log: Log; mark: number | undefined }>()
+  private events: Array<Port.MemberEvent> = []
+  private failure: KafkaError.KafkaError | undefined
+  private cancelOutage: Cancel | undefined
+  private settled = false
+  // Commits are refused from an eviction until the assignment after it has been taken.
+  private standing: "member" | "evicted" | "outside" | "rejoined" = "member"
+
+  constructor(cluster: Cluster, options: Port.MemberOptions) {
+    const { protocol, topics } = options
+    if (!(topics instanceof RegExp)) for (const topic of topics) cluster.topics.get(topic)
+    this.cluster = cluster
+    this.options = options
+    this.memberId = cluster.name("member")
+    this.group = cluster.group(options.groupId)
+    this.connection = new Connection(cluster.network)
+    this.signal = new Signal(cluster.runtime)
+    this.heartbeats = cluster.network.requests.pulse(
+      "heartbeat",
+      protocol.name === "classic" ? protocol.heartbeatIntervalMs : consumerHeartbeatIntervalMs
+    )
+    this.port = {
+      next: this.signal.poll(() => this.take()),
+      commit: (offsets) =>
+        Effect.suspend(() => {
+          const refusal = this.refusal()
+          if (refusal !== undefined) return Effect.fail(refusal)
+          const seat = this.group.seats.get(this)
+          return this.connection.request("commit", () => {
+            // A commit that was held up is judged by the membership that sent it, not by a later one.
+            if (seat?.peer !== this || this.group.seats.get(this) !== seat) throw this.notOwner()
+            this.group.commit(offsets)
+          })
+        }),
+      membership: this,
+      progress: {
+        settled: (settled) => {
+          this.settled = settled
+          cluster.changes.notify()
+        },
+        marked: (of, next) => {
+          const claim = this.claims.get(Partition.label(of))
+          if (claim === undefined) return
+          claim.mark = next
+          cluster.marks++
+          if (next >= claim.log.limit("read_committed")) cluster.changes.notify()
+        }
+      }
+    }
+    cluster.members.add(this)
+    cluster.network.watchers.add(this.networkChanged)
+    this.heartbeats.send()
+    this.group.join(this)
+  }
+
+  /** Whether it has dealt with every event, and its sessions have started. */
+  get isSettled(): boolean {
+    return this.settled && this.events.length === 0 && this.standing === "member"
+  }
+
+  /** The next offset to handle in a partition that it claims. */
+  markOf(log: Log): number | undefined {
+    return this.claims.get(Partition.label(log))?.mark
+  }
+
+  /** Why a commit would be refused, if it would. */
+  refusal(): KafkaError.KafkaError | undefined {
+    const isMember = this.failure === undefined && this.standing === "member" && this.group.seats.has(this)
+    return isMember ? undefined : this.notOwner()
+  }
+
+  assigned(logs: ReadonlyArray<Log>): void {
+    for (const log of logs) this.claims.set(Partition.label(log), { log, mark: undefined })
+    this.push({ _tag: "Assigned", partitions: partitionsOf(logs) })
+  }
+
+  revoked(logs: ReadonlyArray<Log>, release: () => void): void {
+    // A dead process answers nothing.
+    const answer = Effect.sync(() => {
+      if (this.failure === undefined) release()
+    })
+    this.push({ _tag: "Revoked", partitions: partitionsOf(logs), release: answer })
+  }
+
+  evicted(): void {
+    if (this.standing === "evicted" || this.standing === "outside") return
+    this.standing = "evicted"
+    this.push({ _tag: "Lost" })
+  }
+
+  refused(error: KafkaError.KafkaError): void {
+    if (this.failure !== undefined) return
+    this.failure = error
+    this.heartbeats.stop()
+    this.cancelOutage?.()
+    this.cluster.network.watchers.delete(this.networkChanged)
+    this.cluster.members.delete(this)
+    this.cluster.changes.notify()
+    this.signal.notify()
+  }
+
+  crash(): void {
+    const message = `${this.memberId} of group ${this.group.id} was crashed by TestKafka.`
+    this.refused(KafkaError.make({ _tag: "Fenced", message }))
+    this.group.silence(this, "dead")
+  }
+
+  close(): void {
+    this.connection.close()
+    if (this.failure !== undefined) return
+    this.refused(closedClient())
+    if (!this.cluster.network.up) this.group.silence(this, "dead")
+    else if (this.options.instanceId !== undefined) this.group.silence(this, "away")
+    else this.group.remove(this)
+  }
+
+  private notOwner(): KafkaError.KafkaError {
+    const message = `${this.memberId} is no longer a member of group ${this.group.id}, so it cannot commit offsets.`
+    return KafkaError.make({ _tag: "NotOwner", message })
+  }
+
+  private push(event: Port.MemberEvent): void {
+    this.events.push(event)
+    this.signal.notify()
+  }
+
+  private take(): Port.Io<Port.MemberEvent> | undefined {
+    if (this.failure !== undefined) return Effect.fail(this.failure)
+    const event = this.events.shift()
+    if (event === undefined) return undefined
+    if (event._tag !== "Down" && event._tag !== "Up") this.settled = false
+    if (event._tag === "Assigned" && this.standing === "rejoined") this.standing = "member"
+    if (event._tag === "Lost") {
+      this.standing = "outside"
+      this.rejoin()
+    }
+    this.cluster.network.steps++
+    this.cluster.changes.notify()
+    return Effect.succeed(event)
+  }
+
+  private rejoin(): void {
+    if (this.standing !== "outside" || !this.cluster.network.up) return
+    this.standing = "rejoined"
+    this.group.join(this)
+  }
+
+  private readonly networkChanged = (): void => {
+    if (this.cluster.network.up) {
+      this.cancelOutage?.()
+      this.heartbeats.send()
+      this.push({ _tag: "Up" })
+      return this.rejoin()
+    }
+    this.heartbeats.stop()
+    this.push({ _tag: "Down", error: unreachable() })
+    // Under KIP-848 only the broker keeps the session's time, and it starts counting anew when it comes back.
+    if (this.options.protocol.name === "classic") {
+      this.cancelOutage = this.cluster.runtime.after(this.group.sessionTimeoutMs(this), () => this.group.evict(this))
+    }
+  }
+}
+
+/** A member that takes its share of a group's partitions, reads nothing, and releases at once. */
+export class StandIn implements Peer {
+  readonly memberId: string
+  readonly options: undefined
+  readonly group: Group
+
+  constructor(cluster: Cluster, groupId: string) {
+    this.memberId = cluster.name("stand-in")
+    this.group = cluster.group(groupId)
+    this.group.join(this)
+  }
+
+  assigned(): void {}
+
+  revoked(_logs: ReadonlyArray<Log>, release: () => void): void {
+    release()
+  }
+
+  evicted(): void {
+    this.group.join(this)
+  }
+
+  refused(): void {}
+
+  crash(): void {
+    this.group.silence(this, "dead")
+  }
+}

@@ -1,0 +1,44 @@
+import * as Partition from "@effect-sarama/core/Partition"
+import type { Commit } from "@effect-sarama/core/Port"
+import type { Log } from "./log.ts"
+
+/** An offset as a group's coordinator has written it down. */
+export interface Written {
+  readonly log: Log
+  readonly commit: Commit
+  readonly order: number
+}
+
+/** One group's committed offsets. They are kept by log, so they go with a deleted topic. */
+export class Offsets {
+  private readonly stored = new Map<Log, Written>()
+  private readonly pending = new Set<Written>()
+  private written = 0
+
+  /** Writes an offset that counts only once `settle` says so. */
+  propose(log: Log, { metadata, offset }: Commit): Written {
+    const commit = { topic: log.topic, partition: log.partition, offset, metadata }
+    const written = { log, commit, order: this.written++ }
+    this.pending.add(written)
+    return written
+  }
+
+  /** As on a broker, the offset written last wins, even over a transaction that ends later. */
+  settle(written: Written, committed: boolean): void {
+    this.pending.delete(written)
+    if (committed && written.order > (this.stored.get(written.log)?.order ?? -1)) this.stored.set(written.log, written)
+  }
+
+  /** Whether an open transaction may still replace the offset of a partition with one of these labels. */
+  isPending(labels: ReadonlySet<string>): boolean {
+    return [...this.pending.values()].some(({ log }) => labels.has(Partition.label(log)))
+  }
+
+  /** The offsets of the partitions with these labels, or of all, in order. */
+  list(labels?: ReadonlySet<string>): Array<Commit> {
+    return [...this.stored.values()]
+      .filter(({ log }) => !log.deleted && (labels?.has(Partition.label(log)) ?? true))
+      .map(({ commit }) => ({ ...commit }))
+      .toSorted(Partition.compare)
+  }
+}

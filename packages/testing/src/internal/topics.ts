@@ -1,0 +1,81 @@
+import * as Check from "@effect-sarama/core/Check"
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Partition from "@effect-sarama/core/Partition"
+import type { MemberOptions, TopicSpec } from "@effect-sarama/core/Port"
+import { Log } from "./log.ts"
+
+/** The most partitions that a topic may have; a broker refuses to create more at once. */
+export const maxPartitions = 10_000
+
+/** A topic and its partitions. */
+export interface Topic {
+  readonly logs: Array<Log>
+  readonly config: Readonly<Record<string, string>>
+  /** How many records have been spread over the partitions for want of a key. */
+  keyless: number
+}
+
+/** The cluster's topics. Methods throw a `KafkaError` where a broker would answer with one. */
+export class Topics {
+  private readonly byName = new Map<string, Topic>()
+  private readonly changed: () => void
+
+  constructor(changed: () => void) {
+    this.changed = changed
+  }
+
+  get(name: string): Topic {
+    const topic = this.byName.get(name)
+    if (topic !== undefined) return topic
+    const known = [...this.byName.keys()].slice(0, 10).join(", ") || "none"
+    const message = `Topic ${name} does not exist. Create it, or name it in the topics of TestKafka.layer (there are: ${known}).`
+    throw KafkaError.make({ _tag: "UnknownTopic", topic: name, message })
+  }
+
+  log(of: Partition.TopicPartition): Log {
+    const { logs } = this.get(of.topic)
+    const log = logs[of.partition]
+    if (log !== undefined) return log
+    const message = `Partition ${Partition.label(of)} does not exist: the topic has partitions 0 to ${logs.length - 1}.`
+    throw KafkaError.make({ _tag: "UnknownTopic", topic: of.topic, message })
+  }
+
+  /** The names of the existing topics that a subscription takes. */
+  matching(subscription: MemberOptions["topics"]): ReadonlyArray<string> {
+    return subscription instanceof RegExp
+      ? [...this.byName.keys()].filter((name) => subscription.test(name))
+      : subscription.filter((name) => this.byName.has(name))
+  }
+
+  /** False if it was there already. */
+  create(spec: TopicSpec): boolean {
+    if (this.byName.has(spec.name)) return false
+    Check.integer("partitions", spec.partitions, 1, maxPartitions)
+    this.byName.set(spec.name, { logs: [], config: { ...spec.config }, keyless: 0 })
+    this.grow(spec.name, spec.partitions)
+    return true
+  }
+
+  grow(name: string, partitions: number): void {
+    const { logs } = this.get(name)
+    Check.integer("partitions", partitions, logs.length + 1, maxPartitions)
+    while (logs.length < partitions) logs.push(new Log(name, logs.length))
+    this.changed()
+  }
+
+  delete(name: string): void {
+    for (const log of this.get(name).logs) log.delete()
+    this.byName.delete(name)
+    this.changed()
+  }
+}
+
+/** The error for an offset that is not in a log. */
+export const outOfRange = (log: Log, offset: number): KafkaError.KafkaError =>
+  KafkaError.make({
+    _tag: "OutOfRange",
+    topic: log.topic,
+    partition: log.partition,
+    offset,
+    message: `Offset ${offset} is not in ${Partition.label(log)}, which starts at ${log.start} and ends at ${log.end}.`
+  })

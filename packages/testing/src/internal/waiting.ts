@@ -1,0 +1,139 @@
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Partition from "@effect-sarama/core/Partition"
+import type { Io, Isolation } from "@effect-sarama/core/Port"
+import * as Clock from "effect/Clock"
+import * as Console from "effect/Console"
+import * as Context from "effect/Context"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type { Cluster } from "./cluster.ts"
+import type { Group } from "./coordinator.ts"
+import { Member } from "./member.ts"
+
+/** What a wait is waiting for. It is `hopeless` if only the test itself, which is waiting, could remove it. */
+export interface Obstacle {
+  readonly message: string
+  readonly hopeless: boolean
+}
+
+const passing = (message: string): Obstacle => ({ message, hopeless: false })
+
+const realClock = Context.get(Context.empty(), Clock.Clock)
+
+/** Sleeps in real time, which tells a test that is stuck from one that is slow; it decides nothing in the cluster. */
+export const sleepForReal = (ms: number): Effect.Effect<void> => realClock.sleep(Duration.millis(ms))
+
+// A member that is starting takes a step at least this often, and all its steps in far fewer turns than the limit.
+const quietTurns = 8
+const maxTurns = 400
+
+/** Lets members that were just forked get as far into their groups as they can without waiting for anything. */
+export const letJoin = (cluster: Cluster): Effect.Effect<void> =>
+  Effect.gen(function* () {
+    for (let turn = 0, quiet = 0; quiet < quietTurns && turn < maxTurns; turn++) {
+      const { steps } = cluster.network
+      yield* Effect.yieldNow
+      quiet = steps === cluster.network.steps ? quiet + 1 : 0
+    }
+  })
+
+/** Says that a group has no running member, and why as far as is known. */
+export const noMember = (cluster: Cluster, groupId: string): string => {
+  if (cluster.groups.has(groupId)) {
+    return `Group ${groupId} has no running member. If it had one, that has left or failed: join its fiber to see why.`
+  }
+  const known = [...cluster.groups.keys()].join(", ") || "none"
+  return `No member has joined group ${groupId} (the groups are: ${known}). Check the name, and that its consume is running and has not failed.`
+}
+
+const membersOf = (cluster: Cluster, group: Group) =>
+  [...cluster.members.values()].filter((member) => member.group === group)
+
+/** What keeps a group from being stable, with exactly `size` members if that is given. */
+export const instability = (cluster: Cluster, groupId: string, size?: number): Obstacle | undefined => {
+  const { network, runtime } = cluster
+  if (!network.up) return { message: "The cluster is down. Bring it back with `up`.", hopeless: runtime.isVirtual }
+  const group = cluster.groups.get(groupId)
+  if (group === undefined || (group.seats.size === 0 && size !== 0 && membersOf(cluster, group).length === 0)) {
+    return { message: noMember(cluster, groupId), hopeless: true }
+  }
+  for (const { peer, silence } of group.seats.values()) {
+    if (silence === undefined) continue
+    const left = silence.expiresAt - runtime.now()
+    const advice = runtime.isVirtual ? ` Move the clock on first: TestClock.adjust(${left}).` : ""
+    const message = `${peer.memberId} has gone without leaving, and the group keeps its place for another ${left} ms.${advice}`
+    return { message, hopeless: runtime.isVirtual }
+  }
+  for (const { peer, revoking } of group.seats.values()) {
+    if (revoking !== undefined) return passing(`${peer.memberId} is still ending its sessions.`)
+  }
+  const [queued] = group.queued.keys()
+  if (queued !== undefined) {
+    return { message: `${queued.memberId} waits for its instanceId, which is in use.`, hopeless: runtime.isVirtual }
+  }
+  if (!group.stable) return passing("The group is rebalancing.")
+  const starting = membersOf(cluster, group).find((member) => !member.isSettled)
+  if (starting !== undefined) return passing(`${starting.memberId} has not finished starting its sessions.`)
+  if (size === undefined || size === group.seats.size) return undefined
+  return {
+    message: `Group ${groupId} has ${group.seats.size} members, not ${size}.`,
+    hopeless: size > group.seats.size
+  }
+}
+
+/** What keeps the real members of a group from having marked every message. */
+export const backlog = (cluster: Cluster, groupId: string, isolation: Isolation): Obstacle | undefined => {
+  const unstable = instability(cluster, groupId)
+  if (unstable !== undefined) return unstable
+  const group = cluster.group(groupId)
+  if (membersOf(cluster, group).length === 0) return { message: noMember(cluster, groupId), hopeless: true }
+  for (const { owned, peer } of group.seats.values()) {
+    if (!(peer instanceof Member)) continue
+    for (const log of owned) {
+      const mark = peer.markOf(log)
+      if (mark !== undefined && mark >= log.limit(isolation)) continue
+      const state = mark === undefined ? "not started" : `marked up to offset ${mark} of ${log.limit(isolation)} in`
+      return passing(`${peer.memberId} has ${state} ${Partition.label(log)}.`)
+    }
+  }
+  return undefined
+}
+
+/** Fails once a hopeless obstacle has stood for the cluster's patience, and warns of any other that does not move. */
+const watch = (cluster: Cluster, name: string, look: () => Obstacle | undefined): Io<never> =>
+  Effect.gen(function* () {
+    let still = 0
+    while (true) {
+      const before = look()?.message
+      const { marks } = cluster
+      yield* sleepForReal(cluster.settings.patienceMs)
+      // On a busy machine the timer may fire before fibers that were ready all along.
+      yield* letJoin(cluster)
+      const obstacle = look()
+      if (obstacle === undefined || obstacle.message !== before) still = 0
+      else if (obstacle.hopeless) {
+        const message = `${name} would wait for ever. ${obstacle.message}`
+        return yield* Effect.fail(KafkaError.make({ _tag: "InvalidState", message }))
+      } else if (marks === cluster.marks && ++still === 3) {
+        const advice = cluster.runtime.isVirtual
+          ? " If the handler sleeps or waits to retry, adjust the TestClock."
+          : ""
+        // Under it.effect the console in the context prints nothing.
+        yield* Effect.logWarning(`${name} is still waiting. ${obstacle.message}${advice}`).pipe(
+          Effect.provideService(Console.Console, globalThis.console)
+        )
+      }
+    }
+  })
+
+/** Waits until nothing stands in the way, even after members that were just forked have had their turn. */
+export const clear = (cluster: Cluster, name: string, look: () => Obstacle | undefined): Io<void> =>
+  Effect.raceFirst(
+    Effect.gen(function* () {
+      do {
+        yield* cluster.changes.until(() => look() === undefined)
+        yield* letJoin(cluster)
+      } while (look() !== undefined)
+    }),
+    watch(cluster, name, look)
+  )
