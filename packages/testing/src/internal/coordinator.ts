@@ -44,7 +44,8 @@ const defaultProtocol: Protocol = {
 // The broker's default for offset.metadata.max.bytes.
 const maxMetadataLength = 4096
 
-const describeProtocol = (protocol: Protocol) => `protocol "${protocol.name}" with assignor "${protocol.assignor}"`
+const isEager = (protocol: Protocol | undefined) =>
+  protocol?.name === "classic" && protocol.assignor !== "cooperative-sticky"
 
 /** Copies of the partitions' names, in order. */
 export const partitionsOf = (logs: Iterable<Log>): Array<Partition.TopicPartition> =>
@@ -87,22 +88,17 @@ export class Group {
   }
 
   join(peer: Peer): void {
-    const { options } = peer
+    const protocol = peer.options?.protocol
     const twin = this.twinOf(peer)
-    if (options !== undefined) {
-      const { assignor, name } = options.protocol
-      const hasOthers = [...this.seats.values()].some((seat) => seat !== twin && seat.peer.options !== undefined)
-      // Under KIP-848 the broker settles a difference of assignors, and refuses nobody.
-      if (hasOthers && (name !== this.protocol.name || (name === "classic" && assignor !== this.protocol.assignor))) {
-        const message = `Group ${this.id} uses ${describeProtocol(this.protocol)}, but this member asks for ${describeProtocol(options.protocol)}. Give all members the same.`
+    if (protocol?.name === "classic") {
+      const rival = this.protocols(twin).find(
+        ({ assignor, name }) => name === "classic" && assignor !== protocol.assignor
+      )
+      if (rival !== undefined) {
+        const message = `Group ${this.id} uses the assignor "${rival.assignor}", but this member asks for "${protocol.assignor}". Give all members the same.`
         return peer.refused(KafkaError.make({ _tag: "AssignorMismatch", message }))
       }
-      if (twin !== undefined && name === "consumer" && twin.silence?.why !== "away") return this.queue(peer)
-      if (!hasOthers) {
-        this.stale ||= describeProtocol(options.protocol) !== describeProtocol(this.protocol)
-        this.protocol = options.protocol
-      }
-    }
+    } else if (twin !== undefined && twin.silence?.why !== "away") return this.queue(peer)
     if (twin !== undefined) return this.replace(twin, peer)
     this.seats.set(peer, {
       peer,
@@ -198,6 +194,18 @@ export class Group {
     this.schedule()
   }
 
+  private protocols(except?: Seat): Array<Protocol> {
+    return [...this.seats.values()].flatMap((seat) => (seat === except ? [] : (seat.peer.options?.protocol ?? [])))
+  }
+
+  /** A broker runs a group under KIP-848 while any member speaks it, so that members can migrate one by one. */
+  private chooseProtocol(): void {
+    const spoken = this.protocols()
+    const chosen = spoken.find(({ name }) => name === "consumer") ?? spoken[0] ?? this.protocol
+    this.stale ||= chosen.name !== this.protocol.name || chosen.assignor !== this.protocol.assignor
+    this.protocol = chosen
+  }
+
   private twinOf(peer: Peer): Seat | undefined {
     const instanceId = peer.options?.instanceId
     if (instanceId === undefined) return undefined
@@ -274,10 +282,11 @@ export class Group {
   private reconcile(): void {
     if (!this.cluster.network.up) return
     this.admitQueued()
+    this.chooseProtocol()
     this.reconciled = true
     const seats = [...this.seats.values()]
     const classic = this.protocol.name === "classic"
-    const eager = classic && this.protocol.assignor !== "cooperative-sticky"
+    const eager = isEager(this.protocol)
     const isFree = (seat: Seat) => seat.silence === undefined && seat.revoking === undefined
     for (const seat of seats.filter(isFree)) {
       if (seat.mustRevokeAll || (eager && this.stale && seat.assignment === "told")) this.revoke(seat, [...seat.owned])
@@ -308,8 +317,11 @@ export class Group {
 
   private converge(seat: Seat): void {
     const losing = [...seat.owned].filter((log) => !seat.target.has(log))
-    if (losing.length > 0) return this.revoke(seat, losing)
     const gaining = [...seat.target].filter((log) => !this.taken.has(log))
+    // In a group that is migrating, an eager member still gives up everything for each change.
+    const startsOver = isEager(seat.peer.options?.protocol) && seat.assignment === "told"
+    if (startsOver && losing.length + gaining.length > 0) return this.revoke(seat, [...seat.owned])
+    if (losing.length > 0) return this.revoke(seat, losing)
     const isStandby = seat.assignment === "joining" && seat.target.size === 0 && !this.stale
     if (gaining.length === 0 && seat.assignment !== "owed" && !isStandby) return
     for (const log of gaining) {
