@@ -1,0 +1,35 @@
+import type { TopicPartition } from "@effect-sarama/core/Partition"
+
+/** Where a member is in its life; `"disconnected"` is an outage, which it lives through. */
+export type MemberState =
+  | "idle"
+  | "joining"
+  | "running"
+  | "rebalancing"
+  | "disconnected"
+  | "stopping"
+  | "stopped"
+  | "failed"
+
+/** One claim at one moment. */
+export interface ClaimStatus extends TopicPartition {
+  readonly state: "idle" | "working" | "paused" | "stalled"
+  /** The offset after the last message handed over. */
+  readonly position: number
+  /** Everything before this offset is finished. */
+  readonly mark: number
+  readonly committed: number | undefined
+  readonly highWaterMark: number
+  /** From the mark to the high-water mark. */
+  readonly lag: number
+  readonly bufferedBytes: number
+  /** The offset that holds the mark back, and how long the handler has gone without progress. */
+  readonly held: { readonly offset: number; readonly forMillis: number } | undefined
+}
+
+/** One member at one moment. */
+export interface Status {
+  readonly groupId: string
+  readonly state: MemberState
+  readonly claims: ReadonlyArray<ClaimStatus>
+}

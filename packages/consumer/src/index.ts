@@ -1,0 +1,7 @@
+export * as Claim from "./Claim.ts"
+export * as ConsumerGroup from "./ConsumerGroup.ts"
+export * as Consumers from "./Consumers.ts"
+export * as GroupEvent from "./GroupEvent.ts"
+export * as Handler from "./Handler.ts"
+export * as Session from "./Session.ts"
+export * as Status from "./Status.ts"

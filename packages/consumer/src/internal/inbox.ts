@@ -1,0 +1,177 @@
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Partition from "@effect-sarama/core/Partition"
+import type { TopicPartition } from "@effect-sarama/core/Partition"
+import type { Batch, Io } from "@effect-sarama/core/Port"
+import * as Effect from "effect/Effect"
+import type * as Fiber from "effect/Fiber"
+import * as MutableList from "effect/MutableList"
+import { backOff } from "./retry.ts"
+import type { Runtime } from "./runtime.ts"
+
+/** A batch, with the part of its range that is new. */
+export interface Entry {
+  readonly batch: Batch
+  readonly from: number
+  next: number
+}
+
+export interface InboxOwner {
+  /** There is a new entry, or there is no room for one. */
+  readonly onChange: () => void
+  /** With no entry waiting, the log turns out to hold no message before `next`. */
+  readonly onGap: (next: number) => void
+  /** With no entry waiting, the log was cut and reading goes back to `offset`. */
+  readonly onCut: (offset: number) => void
+}
+
+/** A claim's buffer. It drops repeats, and reads only while it is wanted and has room. */
+export class Inbox {
+  highWaterMark = 0
+  /** Entries that wait, and those taken but not yet freed. */
+  bytes = 0
+  isFull = false
+  /** When an entry last arrived with none waiting. */
+  filledAt = -Infinity
+  readonly of: TopicPartition
+  private readonly runtime: Runtime
+  private readonly owner: InboxOwner
+  private readonly entries = MutableList.make<Entry>()
+  private last: Entry | undefined
+  private next = 0
+  private isWanted = false
+  private isOutOfRange = false
+  // Deliveries and failures of a read that has been replaced must change nothing.
+  private current: { fiber?: Fiber.Fiber<unknown, unknown> } | undefined
+
+  constructor(of: TopicPartition, runtime: Runtime, owner: InboxOwner) {
+    this.of = { topic: of.topic, partition: of.partition }
+    this.runtime = runtime
+    this.owner = owner
+  }
+
+  get isReading(): boolean {
+    return this.current !== undefined
+  }
+
+  peek(): Entry | undefined {
+    const head = this.entries.head
+    return head?.array[head.offset]
+  }
+
+  /** Removes the first entry; its bytes count until they are freed. */
+  shift(): void {
+    MutableList.take(this.entries)
+    if (this.entries.length === 0) this.last = undefined
+  }
+
+  free(bytes: number): void {
+    this.charge(-bytes)
+    if (this.bytes <= this.runtime.budget.limit / 2) this.isFull = false
+    this.reconcile()
+  }
+
+  setWanted(isWanted: boolean): void {
+    this.isWanted = isWanted
+    this.reconcile()
+  }
+
+  /** Drops all that is buffered, and goes on from another offset. */
+  restart(from: number): void {
+    this.stop()
+    MutableList.clear(this.entries)
+    this.last = undefined
+    this.charge(-this.bytes)
+    this.isFull = this.isOutOfRange = false
+    this.next = from
+    this.reconcile()
+  }
+
+  private charge(bytes: number): void {
+    this.bytes += bytes
+    this.runtime.budget.used += bytes
+  }
+
+  private reconcile(): void {
+    // What was read before a gap is handed over first: it may be the last copy.
+    const mayRead = this.isWanted && !this.isFull && !(this.isOutOfRange && this.bytes > 0)
+    if (!mayRead) return this.stop()
+    if (this.current !== undefined) return
+    const read: NonNullable<Inbox["current"]> = {}
+    this.current = read
+    const isCurrent = (): boolean => this.current === read
+    const fiber = this.runtime.background(this.isOutOfRange ? this.recover(isCurrent) : this.read(isCurrent, 0))
+    if (isCurrent()) read.fiber = fiber
+    else fiber.interruptUnsafe()
+  }
+
+  private stop(): void {
+    const fiber = this.current?.fiber
+    this.current = undefined
+    fiber?.interruptUnsafe()
+  }
+
+  private read(isCurrent: () => boolean, failures: number): Io<void> {
+    const from = this.next
+    const reading = this.runtime.reader.read(this.of, from, (batch) => {
+      if (isCurrent()) this.accept(batch)
+    })
+    return Effect.catch(reading, (error) => {
+      if (!isCurrent()) return Effect.void
+      if (error.reason._tag === "OutOfRange") {
+        this.isOutOfRange = true
+        this.current = undefined
+        return Effect.sync(() => this.reconcile())
+      }
+      // The partitions of a deleted topic are about to be revoked.
+      if (!error.isRetryable && error.reason._tag !== "UnknownTopic") return Effect.fail(error)
+      const streak = this.next === from ? failures + 1 : 1
+      const report = `Still trying to read ${Partition.label(this.of)}: ${error.message}`
+      return (streak === 3 ? Effect.logWarning(report) : Effect.void).pipe(
+        Effect.andThen(backOff(streak)),
+        Effect.flatMap(() => this.read(isCurrent, streak))
+      )
+    })
+  }
+
+  private recover(isCurrent: () => boolean): Io<void> {
+    return Effect.flatMap(this.runtime.locator.reset(this.of, this.next), (offset) => {
+      if (!isCurrent()) return Effect.void
+      if (offset < this.next) return Effect.sync(() => this.owner.onCut(offset))
+      this.isOutOfRange = false
+      this.next = offset
+      this.owner.onGap(offset)
+      return this.read(isCurrent, 0)
+    })
+  }
+
+  private accept(batch: Batch): void {
+    const from = this.next
+    this.highWaterMark = batch.highWaterMark
+    if (batch.from > from) return this.refuseSkip(batch)
+    if (batch.next <= from) return
+    if (batch.count === 0) {
+      this.next = batch.next
+      if (this.last === undefined) this.owner.onGap(batch.next)
+      else this.last.next = batch.next
+      return
+    }
+    // Room is judged before the batch, so a claim that keeps up never stops its read, however small its share.
+    if (this.bytes >= this.runtime.budget.limit) {
+      this.isFull = true
+      this.stop()
+    } else {
+      if (this.last === undefined) this.filledAt = this.runtime.clock.currentTimeMillisUnsafe()
+      this.next = batch.next
+      this.last = { batch, from, next: batch.next }
+      MutableList.append(this.entries, this.last)
+      this.charge(batch.bytes)
+    }
+    this.owner.onChange()
+  }
+
+  private refuseSkip(batch: Batch): void {
+    this.setWanted(false)
+    const message = `The Reader skipped offsets ${this.next} to ${batch.from - 1} of ${Partition.label(this.of)}. Nothing after them was handed over.`
+    this.runtime.background(Effect.fail(KafkaError.make({ _tag: "Corrupt", message })))
+  }
+}

@@ -1,0 +1,50 @@
+import type * as Clock from "effect/Clock"
+import * as MutableList from "effect/MutableList"
+import type * as Scheduler from "effect/Scheduler"
+
+const sliceMs = 5
+
+/**
+ * Shares the event loop between a member's claims and everything else. Fibers yield by operation count, so busy claims
+ * would starve timers and sockets; here they queue, and each turn of the loop serves them for one slice of time.
+ */
+export class Pacer {
+  private readonly clock: Clock.Clock
+  private readonly dispatcher: Scheduler.SchedulerDispatcher
+  private readonly waiting = MutableList.make<() => void>()
+  private sliceStart = -Infinity
+  private isScheduled = false
+
+  constructor(clock: Clock.Clock, scheduler: Scheduler.Scheduler) {
+    this.clock = clock
+    this.dispatcher = scheduler.makeDispatcher()
+  }
+
+  allows(now: number): boolean {
+    // The wall clock can step back.
+    return Math.abs(now - this.sliceStart) < sliceMs
+  }
+
+  /** Runs the task in a later turn of the event loop, never inside this call. */
+  enqueue(task: () => void): void {
+    MutableList.append(this.waiting, task)
+    this.schedule()
+  }
+
+  private schedule(): void {
+    if (this.isScheduled) return
+    this.isScheduled = true
+    this.dispatcher.scheduleTask(this.serve, 0)
+  }
+
+  private readonly serve = (): void => {
+    this.isScheduled = false
+    this.sliceStart = this.clock.currentTimeMillisUnsafe()
+    for (let left = this.waiting.length; left > 0; left--) {
+      const task = MutableList.take(this.waiting)
+      if (task !== MutableList.Empty) task()
+      if (!this.allows(this.clock.currentTimeMillisUnsafe())) break
+    }
+    if (this.waiting.length > 0) this.schedule()
+  }
+}

@@ -1,0 +1,85 @@
+import * as Check from "@effect-sarama/core/Check"
+import { Kafka } from "@effect-sarama/core/Kafka"
+import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type { Message } from "@effect-sarama/core/Message"
+import * as Partition from "@effect-sarama/core/Partition"
+import type { Io } from "@effect-sarama/core/Port"
+import * as Producer from "@effect-sarama/core/Producer"
+import type { NonEmptyReadonlyArray } from "effect/Array"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
+import type { Claim } from "../Claim.ts"
+import type { TransactionalOptions } from "../Handler.ts"
+import type { Session } from "../Session.ts"
+import { batchingOf } from "./batching.ts"
+import { backOff, persist } from "./retry.ts"
+
+type Failure = KafkaError.KafkaError
+
+/** Makes the `consumeClaim` of `Handler.transactional`, whose claims take turns on one producer. */
+export const makeRelay = <E, R>(
+  f: (messages: NonEmptyReadonlyArray<Message>, producer: Producer.Service) => Effect.Effect<unknown, E, R>,
+  options: TransactionalOptions
+): Effect.Effect<
+  (session: Session, claim: Claim) => Effect.Effect<void, E | Failure, Exclude<R, Producer.Producer>>,
+  Failure,
+  Kafka | Scope.Scope
+> =>
+  Effect.gen(function* () {
+    const { maxSize, maxWait, ...producerOptions } = yield* Check.run(() => {
+      Check.id("transactionalId", options?.transactionalId)
+      batchingOf(options)
+      return options
+    })
+    const producer = yield* Producer.make(producerOptions)
+    const admin = yield* Kafka.use((kafka) => kafka.admin)
+
+    // A commit that timed out may have happened, and only the broker knows. An empty transaction ends the open one.
+    const wasCommitted = (groupId: string, { offset, partition, topic }: Message): Io<boolean> =>
+      persist(
+        `end a transaction for ${Partition.label({ topic, partition })}`,
+        producer.transaction(Effect.void).pipe(
+          Effect.andThen(admin.committed(groupId, [{ topic, partition }])),
+          Effect.map(([commit]) => commit !== undefined && commit.offset > offset)
+        )
+      )
+
+    return Effect.fnUntraced(function* (session: Session, claim: Claim) {
+      const watch = yield* claim.watchCalls
+      let failures = 0
+      let mustReadAgain = true
+
+      const recover = Effect.fnUntraced(function* (error: Failure, last: Message) {
+        if (++failures === 3) {
+          yield* Effect.logWarning(`Still trying a transaction for ${Partition.label(claim)}: ${error.message}`)
+        }
+        yield* backOff(failures)
+        mustReadAgain = !(yield* wasCommitted(session.groupId, last))
+      })
+
+      const relay = Effect.fnUntraced(function* (messages: NonEmptyReadonlyArray<Message>) {
+        const last = messages.at(-1)!
+        const output = watch(
+          messages[0],
+          Effect.suspend(() => f(messages, producer))
+        )
+        yield* Effect.provideService(output, Producer.Producer, producer).pipe(
+          Effect.andThen(session.addToTransaction(producer, last)),
+          producer.transaction,
+          Effect.catchIf(isTransient, (error) => recover(error as Failure, last))
+        )
+        if (mustReadAgain) return false
+        failures = 0
+        yield* session.markMessage(last)
+        return true
+      })
+
+      while (mustReadAgain) {
+        mustReadAgain = false
+        yield* Stream.runForEachWhile(claim.batchesOf({ maxSize, maxWait }), relay)
+      }
+    })
+  })
+
+const isTransient = (error: unknown): boolean => KafkaError.isKafkaError(error) && error.isRetryable

@@ -1,0 +1,31 @@
+import type { KafkaError, Tag } from "@effect-sarama/core/KafkaError"
+import type { Io } from "@effect-sarama/core/Port"
+import * as Effect from "effect/Effect"
+
+const permanent: ReadonlySet<Tag> = new Set<Tag>([
+  "AuthenticationFailed",
+  "TlsFailed",
+  "NotAuthorized",
+  "InvalidConfig",
+  "InvalidState",
+  "Fenced",
+  "Unsupported"
+])
+
+/** Whether an error needs a person. A running member outlasts all others, even those it cannot name. */
+export const isPermanent = (error: KafkaError): boolean => permanent.has(error.reason._tag)
+
+/** The pause after so many failures in a row. The first retry is at once, since that often succeeds. */
+export const backOff = (failures: number): Effect.Effect<void> =>
+  failures <= 1 ? Effect.yieldNow : Effect.sleep(Math.min(1000, 25 * 2 ** (failures - 1)))
+
+/** Retries a look-up until it succeeds or fails for good, and says so once if that takes a while. */
+export const persist = <A>(what: string, attempt: Io<A>, failures: number = 0): Io<A> =>
+  Effect.catch(attempt, (error) => {
+    if (isPermanent(error)) return Effect.fail(error)
+    const report = failures === 2 ? Effect.logWarning(`Still trying to ${what}: ${error.message}`) : Effect.void
+    return report.pipe(
+      Effect.andThen(backOff(failures + 1)),
+      Effect.flatMap(() => persist(what, attempt, failures + 1))
+    )
+  })
