@@ -111,7 +111,7 @@ const describeGroup = Effect.fnUntraced(function* (port: Port.Admin, groupId: st
   const uncommitted = group.members.flatMap((member) => member.assignment).filter((of) => !commits.has(label(of)))
   const partitions = [...new Map([...commits, ...uncommitted.map((of) => [label(of), of] as const)]).values()]
   const ends =
-    partitions.length === 0 ? [] : yield* port.listOffsets(partitions.sort(compare), "latest", "read_uncommitted")
+    partitions.length === 0 ? [] : yield* port.listOffsets(partitions.toSorted(compare), "latest", "read_uncommitted")
   const offsets = ends.map(({ topic, partition, offset: end }): PartitionLag => {
     const committed = commits.get(label({ topic, partition }))?.offset
     return { topic, partition, committed, end, lag: committed === undefined ? undefined : end - committed }
@@ -171,7 +171,7 @@ export const make: Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.S
         () => Check.id("groupId", groupId),
         (valid) =>
           Effect.map(port.committed(valid), (commits) =>
-            commits.map(({ topic, partition, offset }) => ({ topic, partition, offset })).sort(compare)
+            commits.map(({ topic, partition, offset }) => ({ topic, partition, offset })).toSorted(compare)
           )
       ),
     listGroups: Effect.map(Effect.retry(port.listGroups, whileMoving), (groups) =>

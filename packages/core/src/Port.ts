@@ -103,6 +103,8 @@ export interface ReaderOptions {
   readonly partitionFetchBytes: number
   /** What the Reader itself may hold, fetched and not yet delivered. */
   readonly maxBufferBytes: number
+  /** A group that the principal may describe. It is never joined, but librdkafka looks up some group's coordinator. */
+  readonly groupId?: string | undefined
 }
 
 /** A run of one partition's log. */

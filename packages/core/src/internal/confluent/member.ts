@@ -1,0 +1,220 @@
+/** A place in a group. It answers each rebalance with an empty list, so it never fetches. */
+import * as Cause from "effect/Cause"
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Queue from "effect/Queue"
+import * as Scope from "effect/Scope"
+import * as KafkaError from "../../KafkaError.ts"
+import type * as Port from "../../Port.ts"
+import type { Admin } from "./admin.ts"
+import * as Assignment from "./assignment.ts"
+import type { Failure } from "./binding.ts"
+import { allOrNothing, type Driver } from "./client.ts"
+import * as Commits from "./commits.ts"
+import * as Consumer from "./consumer.ts"
+import * as Coordinator from "./coordinator.ts"
+import { Code, fromFailure } from "./errors.ts"
+import * as Properties from "./properties.ts"
+import * as Subscription from "./subscription.ts"
+import { pause } from "./time.ts"
+
+/** What a transaction needs of a member. */
+export interface Membership {
+  readonly consumer: () => Consumer.Consumer
+  /** Why the member may not commit now, if so. */
+  readonly refusal: () => KafkaError.KafkaError | undefined
+}
+
+/** The memberships that this adapter has made. */
+export const memberships: WeakMap<Port.Membership, Membership> = new WeakMap()
+
+/** One native client's time in the group. */
+interface Connection {
+  readonly consumer: Consumer.Consumer
+  readonly commit: Port.Member["commit"]
+  /** Waits for what ends it. */
+  readonly ended: Effect.Effect<Ending>
+}
+
+interface Ending {
+  readonly error: KafkaError.KafkaError
+  /** The group still holds another member with this instanceId, which may be a predecessor that has crashed. */
+  readonly occupied: boolean
+}
+
+// The broker does not tell its session timeout; this is its default of 45 seconds, and a margin.
+const predecessorSessionMs = 50_000
+
+// librdkafka tries again after these for ever, though nothing but a change of settings or permissions will help.
+const hopeless: ReadonlySet<KafkaError.Tag> = new Set<KafkaError.Tag>([
+  "NotAuthorized",
+  "AssignorMismatch",
+  "InvalidConfig",
+  "InvalidState",
+  "Unsupported"
+])
+
+const connect = Effect.fnUntraced(function* (
+  driver: Driver,
+  admin: Port.Client<Admin>,
+  options: Port.MemberOptions,
+  emit: (event: Port.MemberEvent) => void,
+  refusal: Membership["refusal"]
+): Effect.fn.Return<Connection, KafkaError.KafkaError, Scope.Scope> {
+  const { protocol, groupId } = options
+  const eager = protocol.name === "classic" && protocol.assignor !== "cooperative-sticky"
+  const joining = { action: `take part in group ${groupId}` }
+  const ended = Deferred.makeUnsafe<Ending>()
+  const isStandby = Coordinator.standby(protocol.name)
+  const startedAt = performance.now()
+  let commits: Commits.Commits | undefined
+  let reachable = true
+  let joined = false
+  let down = false
+
+  const end = (error: KafkaError.KafkaError, occupied = false): void => {
+    Deferred.doneUnsafe(ended, Effect.succeed({ error, occupied }))
+    commits?.fail(error)
+  }
+  const outage = (): KafkaError.KafkaError =>
+    consumer.explain(Code.waitingForCoordinator, { action: `reach the coordinator of group ${groupId}` })
+
+  const assignment = Assignment.make({
+    eager,
+    emit: (event) => {
+      joined = true
+      if (!Deferred.isDoneUnsafe(ended)) emit(event)
+    },
+    answer: () =>
+      consumer.betweenPolls(() => (eager ? consumer.handle.unassign() : consumer.handle.incrementalUnassign([])))
+  })
+
+  const observe = (up: boolean): void => {
+    // One bad sign may be a coordinator on the move, and a new cluster takes a moment to have one at all.
+    const overdue = joined || performance.now() - startedAt > driver.settings.connectTimeoutMs
+    const isDown = !up && !reachable && overdue
+    reachable = up
+    if (up) consumer.answered()
+    if (up && down) emit({ _tag: "Up" })
+    if (isDown && !down) emit({ _tag: "Down", error: outage() })
+    if (isDown) commits?.fail(outage())
+    down = isDown
+  }
+
+  const onFailure = (failure: Failure): void => {
+    const error = fromFailure(failure, joining)
+    if (hopeless.has(error.reason._tag)) end(error)
+    // A fatal error comes with its cause through the log.
+    else if (failure.code !== Code.fatal) driver.log({ severity: 4, fac: "GROUP", message: error.message })
+  }
+
+  const consumer: Consumer.Consumer = yield* Consumer.open(driver, Properties.member(options), {
+    error: onFailure,
+    refused: end,
+    fatal: (failure) => end(fromFailure(failure, joining), failure.code === Code.unreleasedInstance && !joined),
+    line: ({ fac, severity, message }) => {
+      if (fac === "SESSTMOUT" || (fac === "MAXPOLL" && severity < 7)) assignment.evicted()
+      if (fac === "FAIL" && severity < 7 && message.includes("GroupCoordinator")) reachable = false
+    },
+    statistics: (json) => {
+      if (commits === undefined) return
+      const sample = Coordinator.sample(json)
+      observe(sample.up)
+      if (isStandby(sample, assignment.isWaiting()) || (assignment.isWaiting() && subscription?.isEmpty())) {
+        assignment.assignedNothing()
+      }
+    },
+    rebalance: (code, given) => {
+      const partitions = given.map(({ topic, partition }) => ({ topic, partition }))
+      if (code !== Code.assign) return assignment.revoked(partitions, consumer.handle.assignmentLost())
+      consumer.betweenPolls(() => (eager ? consumer.handle.assign([]) : consumer.handle.incrementalAssign([])))
+      observe(true)
+      assignment.assigned(partitions)
+    },
+    committed: (code) => {
+      // While a revoke is unanswered, this is the only sign of an eviction.
+      if (code === Code.unknownMember && joined) assignment.evicted()
+      commits?.settle(code)
+    }
+  })
+  yield* Effect.addFinalizer(() => Effect.sync(assignment.close))
+
+  let subscription: Subscription.Subscription | undefined
+  // A commit sent without a coordinator cannot be taken back, and holds up closing for a session timeout.
+  commits = Commits.make(consumer, groupId, () => refusal() ?? (reachable ? undefined : outage()))
+  subscription = yield* Subscription.make(consumer, admin, options.topics)
+  return { consumer, commit: commits.commit, ended: Deferred.await(ended) }
+})
+
+/** Joins a group. */
+export const make = (
+  driver: Driver,
+  admin: Port.Client<Admin>,
+  options: Port.MemberOptions
+): Port.Client<Port.Member> =>
+  Effect.gen(function* () {
+    const events = yield* Queue.unbounded<Port.MemberEvent, KafkaError.KafkaError>()
+    // Made before the fiber below, so that the fiber has stopped by the time that its clients close.
+    const scope = yield* Scope.fork(yield* Effect.scope)
+    let failure: KafkaError.KafkaError | undefined
+    // The member is lost from a loss until the Assigned after it has been taken.
+    let lossesEmitted = 0
+    let lossesTaken = 0
+    let lossesMadeGood = 0
+
+    const emit = (event: Port.MemberEvent): void => {
+      if (event._tag === "Lost") lossesEmitted++
+      Queue.offerUnsafe(events, event)
+    }
+    const taken = (event: Port.MemberEvent): Port.MemberEvent => {
+      if (event._tag === "Lost") lossesTaken++
+      if (event._tag === "Assigned") lossesMadeGood = lossesTaken
+      return event
+    }
+    const notOwner = (why: string): KafkaError.KafkaError =>
+      KafkaError.make({ _tag: "NotOwner", message: `Could not commit: this member ${why} group ${options.groupId}.` })
+    const refusal = (): KafkaError.KafkaError | undefined => {
+      if (current.consumer.isClosed() && failure === undefined) return notOwner("has left")
+      return failure ?? (lossesEmitted > lossesMadeGood ? notOwner("was evicted from") : undefined)
+    }
+
+    const join = Effect.gen(function* () {
+      const own = yield* Scope.fork(scope)
+      const connection = yield* Scope.provide(connect(driver, admin, options, emit, refusal), own)
+      return { ...connection, close: Scope.close(own, Exit.void) }
+    })
+    let current = yield* join
+
+    const deadline = performance.now() + Math.max(predecessorSessionMs, driver.settings.connectTimeoutMs)
+    yield* Effect.gen(function* () {
+      for (let attempt = 1; ; attempt++) {
+        const { error, occupied } = yield* current.ended
+        if (!occupied || performance.now() > deadline) return yield* Effect.fail(error)
+        if (attempt === 1) {
+          yield* Effect.logWarning(
+            `Group ${options.groupId} still has a member with the instanceId ${options.instanceId}. Waiting for its session to end.`
+          )
+        }
+        yield* current.close
+        yield* pause(1000)
+        current = yield* join
+      }
+    }).pipe(
+      Effect.catch((error) =>
+        Effect.sync(() => {
+          failure = error
+          Queue.failCauseUnsafe(events, Cause.fail(error))
+        })
+      ),
+      Effect.forkScoped({ startImmediately: true })
+    )
+
+    const membership = {}
+    memberships.set(membership, { consumer: () => current.consumer, refusal })
+    return {
+      next: Effect.map(Queue.take(events), taken),
+      commit: (offsets) => Effect.suspend(() => current.commit(offsets)),
+      membership
+    } satisfies Port.Member
+  }).pipe(allOrNothing)

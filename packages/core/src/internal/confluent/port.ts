@@ -1,0 +1,27 @@
+import * as Effect from "effect/Effect"
+import * as RcRef from "effect/RcRef"
+import * as Check from "../../Check.ts"
+import type { Settings } from "../../Connection.ts"
+import type * as Port from "../../Port.ts"
+import * as Admin from "./admin.ts"
+import { load } from "./binding.ts"
+import * as Log from "./log.ts"
+import * as Member from "./member.ts"
+import * as Producer from "./producer.ts"
+import { checkRaw } from "./properties.ts"
+import * as Reader from "./reader.ts"
+
+/** The port on the Confluent client. Its users share one admin client, for as long as any of them needs it. */
+export const make = (settings: Settings): Port.Client<Port.Port> =>
+  Effect.gen(function* () {
+    const binding = yield* load
+    yield* Check.run(() => checkRaw(binding, settings.rdkafka))
+    const driver = { binding, settings, log: yield* Log.make }
+    const admin = RcRef.get(yield* RcRef.make({ acquire: Admin.make(driver) }))
+    return {
+      admin,
+      member: (options) => Member.make(driver, admin, options),
+      reader: (options) => Reader.make(driver, admin, options),
+      producer: (options) => Producer.make(driver, options)
+    } satisfies Port.Port
+  })
