@@ -4,7 +4,7 @@ import type * as Port from "../../Port.ts"
 /** The part of librdkafka's statistics that is used. */
 interface Statistics {
   readonly cgrp?: { readonly state: string; readonly join_state: string }
-  readonly brokers: Readonly<Record<string, { readonly req: Readonly<Record<string, number>> }>>
+  readonly brokers: Readonly<Record<string, { readonly tx: number; readonly req: Readonly<Record<string, number>> }>>
 }
 
 /** One reading. */
@@ -19,8 +19,9 @@ export interface Sample {
 /** Parses a statistics event. */
 export const sample = (json: string): Sample => {
   const { cgrp, brokers } = JSON.parse(json) as Statistics
-  let heartbeats = 0
-  for (const { req } of Object.values(brokers)) heartbeats += req["ConsumerGroupHeartbeatRequest"] ?? 0
+  const { tx = 0, req = {} } = brokers["GroupCoordinator"] ?? {}
+  // Requests are counted by type, except for this one.
+  const heartbeats = Object.values(req).reduce((rest, count) => rest - count, tx)
   return {
     up: cgrp?.state === "up",
     idle: cgrp?.join_state === "init" || cgrp?.join_state === "wait-metadata",
