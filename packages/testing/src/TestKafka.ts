@@ -1,4 +1,6 @@
 /** A Kafka cluster in memory, on which the production groups, producers and admin clients run unchanged. */
+import type * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
+import type * as Handler from "@effect-sarama/consumer/Handler"
 import * as Check from "@effect-sarama/core/Check"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
@@ -53,6 +55,12 @@ export interface FailOptions {
   readonly applied?: boolean | undefined
 }
 
+/** A group's options, with what it reads and what handles it. */
+export type ConsumeAllOptions<E, R> = ConsumerGroup.Options & {
+  readonly topics: ConsumerGroup.Topics
+  readonly handler: Handler.Handler<E, R>
+}
+
 /** Fills, inspects and disturbs the cluster. A `memberId` may be left out when the group has one real member. */
 export interface Service {
   /** Writes records as another program would: faults and outages do not touch them, and `requests` leaves them out. */
@@ -72,6 +80,10 @@ export interface Service {
   readonly assignments: (groupId: string) => Io<ReadonlyArray<Assignment>>
   /** The requests sent so far. */
   readonly requests: Effect.Effect<RequestCounts>
+  /** Runs a member until the handler has marked all there is, stops it cleanly, and gives the committed offsets. */
+  readonly consumeAll: <E, R>(
+    options: ConsumeAllOptions<E, R>
+  ) => Effect.Effect<ReadonlyArray<PartitionOffset>, E | KafkaError, R>
   /** Adds a stand-in, which subscribes to whatever the group's real members do. */
   readonly addMember: (groupId: string) => Io<StandIn>
   /** Revokes and reassigns every partition, under any protocol. */

@@ -8,8 +8,10 @@ import * as Predicate from "effect/Predicate"
 import type * as TestKafka from "../TestKafka.ts"
 import { deleteRecords } from "./admin.ts"
 import type { Cluster } from "./cluster.ts"
+import * as ConsumeAll from "./consumeAll.ts"
 import { type Group, partitionsOf } from "./coordinator.ts"
 import * as Faults from "./faults.ts"
+import { isolationOf } from "./log.ts"
 import { Member, StandIn } from "./member.ts"
 import * as Waiting from "./waiting.ts"
 
@@ -52,6 +54,11 @@ export const make = (cluster: Cluster): TestKafka.Service => {
   const groupOf = (groupId: string) => cluster.groups.get(Check.id("groupId", groupId))
   const kindOf = (kind: TestKafka.RequestKind) => Check.oneOf("kind", kind, Faults.kinds)
 
+  const committed = (groupId: string) =>
+    Check.run(() =>
+      (groupOf(groupId)?.offsets.list() ?? []).map(({ offset, partition, topic }) => ({ topic, partition, offset }))
+    )
+
   // The member may have been forked a moment ago, so a refusal counts only once it has had its turn.
   const onMembers = (act: () => void): Io<void> =>
     Effect.catch(Check.run(act), () => Effect.andThen(Waiting.letJoin(cluster), Check.run(act)))
@@ -71,17 +78,15 @@ export const make = (cluster: Cluster): TestKafka.Service => {
     messages: (topic, options = {}) =>
       Check.run(() => {
         Check.options("messages options", options, ["isolation"])
-        const choices = ["read_committed", "read_uncommitted"] as const
-        const isolation = Check.oneOf("isolation", options.isolation ?? "read_committed", choices)
+        const isolation = isolationOf(options.isolation)
         return topicOf(topic).logs.flatMap((log) =>
           log.slice(log.start, Infinity, isolation).entries.map((entry) => log.message(entry))
         )
       }),
 
-    committed: (groupId) =>
-      Check.run(() =>
-        (groupOf(groupId)?.offsets.list() ?? []).map(({ offset, partition, topic }) => ({ topic, partition, offset }))
-      ),
+    committed,
+
+    consumeAll: (options) => Effect.flatMap(ConsumeAll.run(cluster, options), () => committed(options.groupId)),
 
     assignments: (groupId) =>
       Check.run(() =>

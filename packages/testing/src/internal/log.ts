@@ -1,3 +1,4 @@
+import * as Check from "@effect-sarama/core/Check"
 import type { Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Isolation } from "@effect-sarama/core/Port"
@@ -41,6 +42,10 @@ export const copy = (content: Content): Content => ({
   value: content.value && Buffer.from(content.value),
   headers: content.headers.map(([name, value]) => [name, Buffer.from(value)])
 })
+
+/** A valid isolation level, `read_committed` by default. */
+export const isolationOf = (value: Isolation | undefined): Isolation =>
+  Check.oneOf("isolation", value ?? "read_committed", ["read_committed", "read_uncommitted"])
 
 const isVisible = (entry: Entry, isolation: Isolation) => isolation === "read_uncommitted" || !entry.writer?.aborted
 

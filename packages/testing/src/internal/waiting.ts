@@ -16,11 +16,12 @@ export interface Obstacle {
   readonly hopeless: boolean
 }
 
-const passing = (message: string): Obstacle => ({ message, hopeless: false })
+/** An obstacle that goes by itself. */
+export const passing = (message: string): Obstacle => ({ message, hopeless: false })
 
 const realClock = Context.get(Context.empty(), Clock.Clock)
 
-/** Sleeps in real time, which tells a test that is stuck from one that is slow; it decides nothing in the cluster. */
+/** Sleeps in real time, which tells a test that is stuck from one that is slow. */
 export const sleepForReal = (ms: number): Effect.Effect<void> => realClock.sleep(Duration.millis(ms))
 
 // A member that is starting takes a step at least this often, and all its steps in far fewer turns than the limit.
@@ -112,7 +113,7 @@ const watch = (cluster: Cluster, name: string, look: () => Obstacle | undefined)
       const obstacle = look()
       if (obstacle === undefined || obstacle.message !== before) still = 0
       else if (obstacle.hopeless) {
-        const message = `${name} would wait for ever. ${obstacle.message}`
+        const message = `${name} gave up after ${cluster.settings.patienceMs} ms, the patience of TestKafka.layer. ${obstacle.message}`
         return yield* Effect.fail(KafkaError.make({ _tag: "InvalidState", message }))
       } else if (marks === cluster.marks && ++still === 3) {
         const advice = cluster.runtime.isVirtual

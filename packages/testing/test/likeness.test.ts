@@ -1,0 +1,5 @@
+import { TestKafka } from "@effect-sarama/testing"
+import { describe } from "@effect/vitest"
+import { behavesLikeKafka } from "./likeness.ts"
+
+describe.concurrent("TestKafka", () => behavesLikeKafka(TestKafka.layer()))
