@@ -31,8 +31,7 @@ export class Member implements Peer {
   private standing: "member" | "evicted" | "outside" | "rejoined" = "member"
 
   constructor(cluster: Cluster, options: Port.MemberOptions) {
-    const { protocol, topics } = options
-    if (!(topics instanceof RegExp)) for (const topic of topics) cluster.topics.get(topic)
+    const { protocol } = options
     this.cluster = cluster
     this.options = options
     this.memberId = cluster.name("member")
