@@ -1,0 +1,1 @@
+export * as DirectFetch from "./DirectFetch.ts"

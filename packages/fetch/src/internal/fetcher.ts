@@ -1,0 +1,283 @@
+/** The fetch loop for one broker: one Fetch at a time counts, and it is for all the partitions read from there. */
+import type { ReaderOptions } from "@effect-sarama/core/Port"
+import { fetchV13 } from "@platformatic/kafka"
+import { undecodable } from "./batches.ts"
+import { Chunks } from "./bytes.ts"
+import { codeName, type Failure, refusal } from "./failures.ts"
+import { apis, type Link } from "./link.ts"
+import type { Outcome, Read } from "./read.ts"
+import { type FetchResponse, parse } from "./response.ts"
+import type { Cancel, Runtime } from "./runtime.ts"
+
+/** Sizes in bytes, which follow the number of brokers and partitions being read. */
+export interface Limits {
+  readonly response: number
+  /** One partition's part of the memory; what goes far beyond it is likely to be dropped and fetched again. */
+  readonly share: number
+}
+
+/** What a Fetcher needs from its Reader. */
+export interface Owner {
+  readonly options: ReaderOptions
+  readonly runtime: Runtime
+  readonly limits: () => Limits
+  /** Takes a read away, to look its leader up again. */
+  readonly relocate: (read: Read, why: string) => void
+}
+
+interface Flight {
+  readonly link: Link
+  /** By topic id and partition, with the offsets asked for. */
+  readonly asked: Map<string, Map<number, { readonly read: Read; readonly offset: number }>>
+  readonly sentAt: number
+  readonly waitMs: number
+  /** How long to give it before taking it for parked. */
+  readonly patienceMs: number
+  readonly bytesRead: number
+}
+
+// Kafka cannot cancel a parked Fetch, so a new read goes out on another connection, with all the others.
+const maxLinks = 3
+/** Once every connection has a parked Fetch, one is closed to make room, at most this often. */
+const reconnectGapMs = 100
+/** When reads start more often than that, Fetches wait only briefly, until none has started for `calmMs`. */
+const shortWaitMs = 5
+const calmMs = 100
+/** Below this, the broker spends more on finding a partition's records than on sending them. */
+const minPartitionBytes = 128 * 1024
+/** More than a handshake: an answer is arriving. */
+const answeringBytes = 32 * 1024
+
+/** See the module's comment. */
+export class Fetcher {
+  /** Those served longest ago come first, since the broker fills a response in the order asked. */
+  readonly reads: Set<Read> = new Set()
+  private readonly owner: Owner
+  private readonly open: () => Link
+  /** The least recently used comes first. */
+  private readonly links = new Set<Link>()
+  private flight: Flight | undefined
+  /** Whether a read has been added since the last Fetch was sent. */
+  private joined = false
+  private throttledUntil = -Infinity
+  private reconnectedAt = -Infinity
+  private hurriedUntil = -Infinity
+  private immediate: NodeJS.Immediate | undefined
+  private cancelTimer: Cancel | undefined
+
+  constructor(owner: Owner, open: () => Link) {
+    this.owner = owner
+    this.open = open
+  }
+
+  /** How long ago the answer to the current Fetch was due. */
+  get overdueMs(): number {
+    return this.flight === undefined ? 0 : this.owner.runtime.now() - this.flight.sentAt - this.flight.waitMs
+  }
+
+  add(read: Read): void {
+    this.reads.add(read)
+    this.joined = true
+    const now = this.owner.runtime.now()
+    if (now < Math.max(this.hurriedUntil, this.reconnectedAt + reconnectGapMs)) this.hurriedUntil = now + calmMs
+    this.soon()
+  }
+
+  /** Closes the connections; a later `add` opens them again. */
+  close(): void {
+    clearImmediate(this.immediate)
+    this.cancelTimer?.()
+    for (const link of this.links) link.close()
+    this.immediate = this.cancelTimer = this.flight = undefined
+  }
+
+  // Reads tend to start together, and one Fetch should name them all.
+  private soon(): void {
+    this.immediate ??= setImmediate(() => {
+      this.immediate = undefined
+      this.advance()
+    })
+  }
+
+  private advance(): void {
+    this.cancelTimer?.()
+    this.cancelTimer = undefined
+    const delay = this.sendAt() - this.owner.runtime.now()
+    if (delay <= 0) this.send()
+    else if (delay < Infinity) {
+      this.cancelTimer = this.owner.runtime.after(delay, () => {
+        this.cancelTimer = undefined
+        this.soon()
+      })
+    }
+  }
+
+  private sendAt(): number {
+    const { flight } = this
+    if (this.reads.size === 0) return Infinity
+    const linkAt =
+      this.spareLink() === undefined && this.links.size === maxLinks ? this.reconnectedAt + reconnectGapMs : -Infinity
+    const earliest = Math.max(this.throttledUntil, linkAt)
+    if (flight === undefined) return earliest
+    const mayBeParked = flight.waitMs > shortWaitMs && flight.link.bytesRead - flight.bytesRead < answeringBytes
+    return this.joined && mayBeParked ? Math.max(earliest, flight.sentAt + flight.patienceMs) : Infinity
+  }
+
+  private spareLink(): Link | undefined {
+    return [...this.links].findLast((link) => !link.busy)
+  }
+
+  private takeLink(): Link {
+    let link = this.spareLink()
+    if (link === undefined && this.links.size === maxLinks) {
+      link = this.links.values().next().value!
+      link.close()
+      this.reconnectedAt = this.owner.runtime.now()
+    }
+    link ??= this.open()
+    this.links.delete(link)
+    this.links.add(link)
+    return link
+  }
+
+  private send(): void {
+    const { options, runtime } = this.owner
+    const limits = this.owner.limits()
+    const topics: Array<fetchV13.FetchRequestTopic> = []
+    const asked: Flight["asked"] = new Map()
+    let unanswered = false
+    let behind = false
+    let expectedBytes = 0
+    let leftOut = false
+    for (const read of this.reads) {
+      // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
+      if (expectedBytes >= limits.response && read.behind) {
+        leftOut = true
+        continue
+      }
+      expectedBytes += read.expectedBytes
+      const { epoch, topic } = read.leader!
+      const { partition } = read.of
+      if (topics.at(-1)?.topicId !== topic.id) {
+        topics.push({ topicId: topic.id, partitions: [] })
+        if (!asked.has(topic.id)) asked.set(topic.id, new Map())
+      }
+      topics.at(-1)!.partitions.push({
+        partition,
+        currentLeaderEpoch: epoch,
+        fetchOffset: BigInt(read.place.offset),
+        lastFetchedEpoch: read.place.epoch,
+        // Below the size of a record batch, only the first partition of each response would get anything.
+        partitionMaxBytes: Math.min(
+          options.partitionFetchBytes,
+          Math.max(limits.share, minPartitionBytes, Math.ceil(topic.recordBatchBytes * 1.25))
+        )
+      })
+      asked.get(topic.id)!.set(partition, { read, offset: read.place.offset })
+      unanswered ||= read.end === undefined
+      behind ||= read.behind
+    }
+    // A new read is owed word that it is caught up, which a parked Fetch would hold back.
+    const waitMs =
+      unanswered || leftOut
+        ? 0
+        : Math.min(options.maxWaitMs, runtime.now() < this.hurriedUntil ? shortWaitMs : Infinity)
+    const link = this.takeLink()
+    const { bytesRead } = link
+    const flight: Flight = { link, asked, sentAt: runtime.now(), waitMs, patienceMs: behind ? 250 : 2, bytesRead }
+    this.flight = flight
+    this.joined = false
+    const minBytes = Math.min(options.minBytes, limits.response)
+    const isolation = options.isolation === "read_committed" ? 1 : 0
+    const request = () => fetchV13.createRequest(waitMs, minBytes, limits.response, isolation, 0, -1, topics, [], "")
+    link.request<Chunks>(
+      (connection, done) =>
+        connection.send(
+          apis.fetch.key,
+          apis.fetch.version,
+          request,
+          (_id, _key, _version, reader) => new Chunks(reader.buffer.buffers),
+          true,
+          true,
+          done
+        ),
+      (body) => this.landed(flight, () => this.onAnswer(flight, body)),
+      (failure) => this.landed(flight, () => this.onFailure(failure))
+    )
+  }
+
+  private landed(flight: Flight, handle: () => void): void {
+    try {
+      if (flight !== this.flight) return
+      this.flight = undefined
+      handle()
+    } catch (defect) {
+      for (const read of Array.from(this.reads)) read.die(defect)
+    } finally {
+      if (this.flight === undefined || this.joined) this.soon()
+    }
+  }
+
+  private onFailure({ error, lasting }: Failure): void {
+    for (const read of Array.from(this.reads)) {
+      if (lasting) read.fail(error)
+      else this.owner.relocate(read, error.message)
+    }
+  }
+
+  private onAnswer(flight: Flight, body: Chunks): void {
+    let response: FetchResponse
+    try {
+      response = parse(body)
+    } catch (error) {
+      return this.onFailure({ error: undecodable("the broker's answer to a Fetch", error), lasting: true })
+    }
+    if (response.throttleMs > 0) this.throttledUntil = this.owner.runtime.now() + response.throttleMs
+    const outcomes = this.apply(flight, response)
+    // With more to come, the broker prepares it while these are handled; otherwise they should not wait for a request.
+    if (outcomes.some(([read]) => read.behind)) this.advance()
+    for (const [read, outcome] of outcomes) read.deliver(outcome)
+    body.release()
+  }
+
+  private apply({ asked }: Flight, response: FetchResponse): Array<readonly [Read, Outcome]> {
+    const outcomes: Array<readonly [Read, Outcome]> = []
+    const refuse = (read: Read, code: number): void => {
+      const error = refusal(read.of, read.place.offset, code)
+      if (error === undefined) this.owner.relocate(read, `The broker answers ${codeName(code)}.`)
+      else outcomes.push([read, [error]])
+    }
+    const { share } = this.owner.limits()
+    const firstWithRecords = response.partitions.find((answer) => answer.size > 0)
+    for (const answer of response.partitions) {
+      const partitions = asked.get(answer.topicId)
+      const entry = partitions?.get(answer.partition)
+      partitions?.delete(answer.partition)
+      if (entry === undefined) continue
+      const { offset, read } = entry
+      // Meanwhile it may have stopped, or have been to another broker and back.
+      if (!this.reads.has(read) || read.place.offset !== offset || read.leader?.topic.id !== answer.topicId) continue
+      if (answer.errorCode !== 0) {
+        refuse(read, answer.errorCode)
+        continue
+      }
+      const outcome = read.accept(
+        response.body,
+        answer,
+        this.owner.options.isolation,
+        share,
+        answer === firstWithRecords
+      )
+      if (outcome === undefined) continue
+      outcomes.push([read, outcome])
+      this.reads.delete(read)
+      this.reads.add(read)
+    }
+    // A throttled response names no partition.
+    if (response.errorCode === 0 && response.throttleMs > 0) return outcomes
+    for (const partitions of asked.values()) {
+      for (const { read } of partitions.values()) if (this.reads.has(read)) refuse(read, response.errorCode || -1)
+    }
+    return outcomes
+  }
+}
