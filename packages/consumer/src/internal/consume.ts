@@ -25,7 +25,7 @@ export const consume = <E, R>(options: {
   Effect.gen(function* () {
     const { handler, isPaused, kafka, settings, topics } = options
     const { groupId, instanceId, protocol, rebalanceTimeoutMs } = settings
-    const context = yield* Effect.context<never>()
+    const context = yield* Effect.context()
     const logOf = makeEventLog()
     const publish = (event: GroupEvent): void => {
       options.publish(event)

@@ -14,7 +14,8 @@ type Sessions = () => ReadonlyArray<LiveSession>
 export const watchStalls = (runtime: Runtime, sessions: Sessions): Effect.Effect<void> =>
   Effect.gen(function* () {
     const { stallTimeoutMs } = runtime.settings
-    while (stallTimeoutMs !== Infinity) {
+    if (stallTimeoutMs === Infinity) return
+    while (true) {
       const now = runtime.clock.currentTimeMillisUnsafe()
       let oldest = now
       const isOverdue = (since: number): boolean => {

@@ -1,0 +1,16 @@
+import { Kafka } from "@effect-sarama/core"
+import { brokers } from "@effect-sarama/tools/testBroker"
+import { Admin } from "@platformatic/kafka"
+import { Effect } from "effect"
+import type { Target } from "./harness.ts"
+
+/** The shared broker, through the Confluent client. That client cannot remove a member, so another one does. */
+export const broker = {
+  layer: Kafka.layer({ brokers }),
+  evict: (groupId, memberId) =>
+    Effect.acquireUseRelease(
+      Effect.sync(() => new Admin({ clientId: "evictor", bootstrapBrokers: [...brokers] })),
+      (admin) => Effect.promise(() => admin.removeMembersFromConsumerGroup({ groupId, members: [{ memberId }] })),
+      (admin) => Effect.promise(() => admin.close())
+    )
+} satisfies Target
