@@ -1,18 +1,16 @@
 // Runs the app with an order every second until Ctrl-C: in memory, or on the cluster that KAFKA_BROKERS names.
 import { Consumers } from "@effect-sarama/consumer"
-import { Admin, Kafka, Producer } from "@effect-sarama/core"
-import { TestKafka } from "@effect-sarama/testing"
+import { Admin, Producer } from "@effect-sarama/core"
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
 import { randomUUID } from "node:crypto"
+import { ClusterLive } from "../support/cluster.ts"
 import { App } from "./App.ts"
 import * as Ledger from "./Ledger.ts"
 import * as Order from "./Order.ts"
-
-const Cluster = process.env["KAFKA_BROKERS"] ? Kafka.layerConfig() : TestKafka.layer()
 
 const createTopics = Effect.flatMap(Admin.make, (admin) =>
   Effect.forEach(["orders", "receipts"], (name) => admin.ensureTopic({ name, partitions: 3 }))
@@ -28,6 +26,6 @@ const shop = placeOrder.pipe(Effect.repeat(Schedule.spaced("1 second")), Effect.
 
 createTopics.pipe(
   Effect.andThen(Effect.all([Consumers.launch(App), shop], { concurrency: "unbounded" })),
-  Effect.provide(Layer.mergeAll(Cluster, Ledger.layerMemory)),
+  Effect.provide(Layer.mergeAll(ClusterLive, Ledger.layerMemory)),
   NodeRuntime.runMain
 )
