@@ -85,12 +85,13 @@ const makeWorld = Effect.fnUntraced(function* (
     const { topics = [topic], via = (same: Port.Port) => same, ...rest } = options
     const chosen = { ...protocol?.options, ...rest }
     const quick = chosen.protocol === "consumer" ? {} : { heartbeatInterval: 200 }
+    const viaPort = Effect.provideService(Kafka.Kafka, via(port))
     const group = yield* ConsumerGroup.make({
       groupId,
       maxWait: 100,
       ...quick,
       ...chosen
-    } as ConsumerGroup.Options).pipe(Effect.provideService(Kafka.Kafka, via(port)))
+    } as ConsumerGroup.Options).pipe(viaPort)
     const log: Array<Events> = []
     yield* Effect.forkScoped(
       Stream.runForEach(group.events, (event) => Effect.sync(() => log.push(event))),
@@ -98,7 +99,7 @@ const makeWorld = Effect.fnUntraced(function* (
         startImmediately: true
       }
     )
-    const fiber = yield* Effect.forkScoped(group.consume(topics, handler))
+    const fiber = yield* Effect.forkScoped(viaPort(group.consume(topics, handler)))
     const events = <Tag extends Events["_tag"]>(tag: Tag) =>
       log.filter((event): event is Extract<Events, { _tag: Tag }> => event._tag === tag)
     const stop = Effect.andThen(Fiber.interrupt(fiber), Fiber.await(fiber))

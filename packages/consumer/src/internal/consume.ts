@@ -39,7 +39,7 @@ export const consume = <E, R>(options: {
       yield* Effect.retry(admin.partitionCount(topic), { ...startRetries, while: (error) => error.isRetryable })
     }
     const definition = (yield* handler.build) as Definition<unknown, never>
-    const reader = yield* kafka.reader(settings.reader)
+    const reader = yield* kafka.reader({ ...settings.reader, groupId })
     let hasMember = false
     yield* Effect.addFinalizer(() => Effect.sync(() => hasMember && publish({ _tag: "Left" })))
     const member = yield* kafka.member({ groupId, instanceId, topics, protocol, rebalanceTimeoutMs })
