@@ -2,6 +2,8 @@ import { startCluster } from "@effect-sarama/tools/broker"
 import { expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
+import { statSync, truncateSync } from "node:fs"
+import { join } from "node:path"
 import { follow, newTopic, openReader, readAll, readerOptions } from "./reading.ts"
 import { range } from "./recordBatch.ts"
 
@@ -25,7 +27,7 @@ it.live("reads every message once while leaders stop, come back and are killed",
   })
 )
 
-it.live("reads a compacted log, and lives through a restart of its only broker", () =>
+it.live("reads a compacted log, lives through a restart of its only broker, and notices what that lost", () =>
   Effect.gen(function* () {
     const { brokers, nodes } = yield* startCluster({ properties: { "log.cleaner.backoff.ms": "100" } })
     const config = { "cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0" }
@@ -42,8 +44,24 @@ it.live("reads a compacted log, and lives through a restart of its only broker",
     expect(compacted.map(({ offset }) => offset)).toEqual([1, 4, 6, 7, 8, 9, 10, 11])
     expect(compacted).toEqual(yield* readAll(yield* port.reader(readerOptions), of))
 
+    const lossy = yield* newTopic(brokers)
+    const segment = join(nodes[0]!.folder, "data", `${lossy.of.topic}-0`, `${"0".repeat(20)}.log`)
+    const writeLossy = (...values: Array<string>) =>
+      Effect.flatMap(lossy.producer(), (client) => client.write(...values))
+    yield* writeLossy("kept")
+    const kept = statSync(segment).size
+    yield* writeLossy("lost", "lost")
+    expect(yield* readAll(reader, lossy.of)).toHaveLength(3)
+
     const read = yield* Effect.tap(follow(reader, of, 12), ({ caughtUp }) => caughtUp)
-    yield* Effect.all([nodes[0]!.stop, nodes[0]!.start, write({ key: Buffer.from("c") }), read.reaches(13)])
+    yield* nodes[0]!.stop
+    truncateSync(segment, kept)
+    yield* Effect.all([nodes[0]!.start, write({ key: Buffer.from("c") }), read.reaches(13)])
     expect(yield* read.offsets).toEqual([12])
+
+    // Offset 3 is in the log again, but going on from there would skip two of these.
+    yield* writeLossy("new", "new", "new")
+    const { reason } = yield* Effect.flip(readAll(reader, lossy.of, 3))
+    expect(reason).toMatchObject({ _tag: "OutOfRange", message: expect.stringContaining("cut back to offset 1") })
   })
 )

@@ -69,6 +69,27 @@ describe.concurrent("the fetch loop", () => {
     })
   )
 
+  it.live("asks for little at a time for a consumer that keeps stopping its read", () =>
+    Effect.gen(function* () {
+      const { broker, reader } = yield* serve([range(0, 40).map((offset) => run(offset, offset + 1, {}, 100_000))], {
+        maxBufferBytes: 4 << 20
+      })
+      const takeOne = (from: number) =>
+        Effect.callback<number>((resume) => {
+          const fiber = Effect.runFork(
+            reader.read(of, from, (batch) => {
+              fiber.interruptUnsafe()
+              resume(Effect.succeed(batch.next))
+            })
+          )
+        })
+      let next = yield* Effect.flatMap(takeOne(0), takeOne)
+      broker.fetches.length = 0
+      while (next < 40) next = yield* takeOne(next)
+      expect(Math.max(...broker.fetches.map(({ partitions }) => partitions[0]!.maxBytes))).toBeLessThan(200_000)
+    })
+  )
+
   it.live("lets `deliver` replace its read with one in the middle of a record batch", () =>
     Effect.gen(function* () {
       const { reader } = yield* serve([[run(0, 3000)]])
@@ -218,6 +239,7 @@ describe.concurrent("connecting", () => {
 
   it.live.each([
     { "client.rack": "a" },
+    { "metadata.max.age.ms": 1000 },
     { "ssl.crl.location": "revoked.pem" },
     { "broker.address.family": "v4" },
     { "receive.message.max.bytes": 1e9 },

@@ -70,7 +70,7 @@ export const classify = (address: string, ...reported: ReadonlyArray<unknown>): 
   const root = all.findLast(({ code }) => typeof code === "string" && /^E[A-Z_]+$/.test(code)) ?? all.at(-1)
   // A connection that breaks during the exchange is reported as a failure to authenticate, too.
   if (answered("SASL_AUTHENTICATION_FAILED") || root?.code === "PLT_KFK_AUTHENTICATION") {
-    return failure("AuthenticationFailed", `Authentication with ${address} failed. Check the sasl option.`, true)
+    return failure("AuthenticationFailed", `${address} refused the credentials. Check the sasl option.`, true)
   }
   return failure("Unreachable", `No answer from ${address}: ${root?.message.replace(/\.$/, "")}.`, false)
 }

@@ -43,8 +43,6 @@ const reconnectGapMs = 100
 /** When reads start more often than that, Fetches wait only briefly, until none has started for `calmMs`. */
 const shortWaitMs = 5
 const calmMs = 100
-/** Below this, the broker spends more on finding a partition's records than on sending them. */
-const minPartitionBytes = 128 * 1024
 /** More than a handshake: an answer is arriving. */
 const answeringBytes = 32 * 1024
 
@@ -167,11 +165,7 @@ export class Fetcher {
         currentLeaderEpoch: epoch,
         fetchOffset: BigInt(read.place.offset),
         lastFetchedEpoch: read.place.epoch,
-        // Below the size of a record batch, only the first partition of each response would get anything.
-        partitionMaxBytes: Math.min(
-          options.partitionFetchBytes,
-          Math.max(limits.share, minPartitionBytes, Math.ceil(topic.recordBatchBytes * 1.25))
-        )
+        partitionMaxBytes: Math.min(options.partitionFetchBytes, read.wantedBytes(limits.share))
       })
       asked.get(topic.id)!.set(partition, { read, offset: read.place.offset })
       unanswered ||= read.end === undefined

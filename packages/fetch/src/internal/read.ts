@@ -19,6 +19,17 @@ export interface Place {
   readonly topicId: string | undefined
 }
 
+/** How a partition's last read ended. */
+export interface Stop {
+  /** Both ends of the batch last delivered: a consumer that has had enough comes back to one of them. */
+  readonly places: ReadonlyArray<Place>
+  readonly deliveredBytes: number
+}
+
+/** Below this, the broker spends more on finding a partition's records than on sending them. */
+const firstFetchBytes = 128 * 1024
+const minFetchBytes = 16 * 1024
+
 /** What an answer came to, to be delivered once the next Fetch is on its way; an error comes last. */
 export type Outcome = Iterable<Fetched | KafkaError.KafkaError>
 
@@ -27,8 +38,6 @@ export class Read {
   readonly of: TopicPartition
   /** Where the next Fetch starts. */
   place: Place
-  /** Both ends of the batch last delivered: a consumer that has had enough comes back to one of them. */
-  delivered: readonly [from: Place, next: Place]
   leader: Leader | undefined
   /** The offset at which it is caught up, once a broker has said so. */
   end: number | undefined
@@ -38,25 +47,50 @@ export class Read {
   active = true
   /** About what the next Fetch can bring, if it is known to be behind. */
   expectedBytes = 0
+  private delivered: readonly [from: Place, next: Place]
+  private deliveredBytes = 0
+  private fetchedBytes = 0
+  /** What the read that this one carries on from had delivered. */
+  private readonly earlierBytes: number | undefined
   private last: Pick<Batch, "caughtUp" | "highWaterMark"> | undefined
   private readonly onBatch: (batch: Batch) => void
   private readonly onEnd: (cause: Cause.Cause<KafkaError.KafkaError>) => void
 
   constructor(
     of: TopicPartition,
-    place: Place,
+    from: number,
+    before: Stop | undefined,
     onBatch: (batch: Batch) => void,
     onEnd: (cause: Cause.Cause<KafkaError.KafkaError>) => void
   ) {
     this.of = of
-    this.place = place
-    this.delivered = [place, place]
+    const known = before?.places.findLast(({ offset }) => offset === from)
+    this.place = known ?? { offset: from, epoch: -1, topicId: undefined }
+    this.delivered = [this.place, this.place]
+    this.earlierBytes = known && before?.deliveredBytes
     this.onBatch = onBatch
     this.onEnd = onEnd
   }
 
   get behind(): boolean {
     return this.end !== undefined && this.place.offset < this.end
+  }
+
+  get stop(): Stop {
+    return { places: this.delivered, deliveredBytes: this.deliveredBytes }
+  }
+
+  /**
+   * How much to ask for. Stopping a read wastes up to two answers, so one that was stopped before asks for a small part
+   * of what its consumer takes at a time. One that is kept up with grows quickly past its share of the memory.
+   */
+  wantedBytes(share: number): number {
+    const wanted =
+      this.earlierBytes === undefined
+        ? Math.max(share, firstFetchBytes, 3 * this.fetchedBytes)
+        : Math.max(minFetchBytes, this.earlierBytes / 4, this.deliveredBytes / 4)
+    // Below the size of a record batch, only the first partition of each response would get anything.
+    return Math.ceil(Math.max(wanted, this.leader!.topic.recordBatchBytes * 1.25))
   }
 
   /** Moves on by an answer without an error code. The `first` with records always holds a whole record batch. */
@@ -74,6 +108,7 @@ export class Read {
       return [outOfRange(this.of, offset, `the log was cut back to offset ${lost} or before, under a new leader`)]
     }
     this.failures = this.expectedBytes = 0
+    this.fetchedBytes += answer.size
     this.end = endOf(answer, isolation)
     this.place = { offset, epoch, topicId }
     if (answer.size > 0) {
@@ -100,6 +135,7 @@ export class Read {
         if (!("next" in batch)) return this.fail(batch)
         this.last = { caughtUp: batch.caughtUp, highWaterMark: batch.highWaterMark }
         this.delivered = [this.delivered[1], { offset: batch.next, epoch: batch.epoch, topicId }]
+        this.deliveredBytes += batch.bytes
         this.onBatch(batch)
         if (!this.active) return
       }

@@ -8,7 +8,7 @@ import { codeName, type Failure, outOfRange, refusal, unknownTopic } from "./fai
 import { Fetcher, type Limits, type Owner } from "./fetcher.ts"
 import { type Address, addressLabel, type Link } from "./link.ts"
 import { type Leader, type Metadata, unknownPartitionCode, type Verdict } from "./metadata.ts"
-import { type Place, Read } from "./read.ts"
+import { Read, type Stop } from "./read.ts"
 import type { Cancel, Runtime } from "./runtime.ts"
 import type { Tuning } from "./tuning.ts"
 
@@ -37,7 +37,7 @@ export class Router implements Owner {
   private readonly open: (address: Address) => Link
   private readonly reads = new Map<string, Read>()
   /** Where each partition's last read stopped, so that a truncation between two reads is noticed too. */
-  private readonly stops = new Map<string, ReadonlyArray<Place>>()
+  private readonly stops = new Map<string, Stop>()
   private readonly fetchers = new Map<string, Fetcher>()
   private lookUp: { readonly at: number; readonly cancel: Cancel } | "running" | undefined
   private lookedUpAt: number
@@ -66,8 +66,7 @@ export class Router implements Owner {
       const key = label(of)
       const replaced = this.reads.get(key)
       if (replaced !== undefined) this.stop(replaced)
-      const known = this.stops.get(key)?.findLast(({ offset }) => offset === from)
-      const read: Read = new Read(of, known ?? { offset: from, epoch: -1, topicId: undefined }, deliver, (cause) => {
+      const read: Read = new Read(of, from, this.stops.get(key), deliver, (cause) => {
         this.stop(read)
         // Whoever reads next has been told, and has chosen an offset in the new log.
         if (isOutOfRange(cause)) this.stops.delete(key)
@@ -112,7 +111,7 @@ export class Router implements Owner {
     read.active = false
     this.detach(read)
     this.reads.delete(label(read.of))
-    this.stops.set(label(read.of), read.delivered)
+    this.stops.set(label(read.of), read.stop)
   }
 
   private detach(read: Read): void {

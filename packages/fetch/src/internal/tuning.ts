@@ -12,7 +12,7 @@ export interface Tuning {
 
 // Those that bear on connecting or fetching, besides the ones that `Kafka.layer` refuses itself.
 const affectsReading =
-  /^(enable\.)?(ssl|sasl|https|socket|fetch|receive|reconnect|connections|broker|api|plugin|test)[._]|^client\.(rack|dns)/
+  /^(enable\.)?(ssl|sasl|https|socket|fetch|receive|reconnect|connections|broker|api|plugin|test)[._]|^client\.(rack|dns)|^(topic\.)?metadata\./
 
 /** Throws `InvalidConfig` for a property that affects reading and would otherwise be ignored. */
 export const tuning = (settings: Settings): Tuning => {
