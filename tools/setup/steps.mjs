@@ -1,9 +1,11 @@
+import { readFileSync } from "node:fs"
+import { join } from "node:path"
 import { addon } from "./addon.mjs"
 import { probe, SetupError } from "./commands.mjs"
 import { dependencies } from "./dependencies.mjs"
 import { kafka } from "./kafka.mjs"
 import { withLock } from "./lock.mjs"
-import { findPostgres } from "./paths.mjs"
+import { findPostgres, root } from "./paths.mjs"
 import { systemStep } from "./system.mjs"
 
 /**
@@ -19,9 +21,12 @@ const postgres = systemStep({
   macos: "brew install postgresql@17"
 })
 
+const goModule = join(root, "test/interop/sarama")
+
 const go = systemStep({
-  name: "Go",
-  isMet: () => probe("go", ["version"]) !== undefined,
+  name: `Go ${/^go (\S+)/m.exec(readFileSync(join(goModule, "go.mod"), "utf8"))?.[1]} or later`,
+  // A Go that is too old for the module fails here, unless it can switch to a newer toolchain by itself.
+  isMet: () => probe("go", ["list", "-m"], { cwd: goModule }) !== undefined,
   debian: ["golang-go"],
   macos: "brew install go"
 })

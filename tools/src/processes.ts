@@ -5,6 +5,7 @@ import { type ChildProcess, spawn } from "node:child_process"
 import { appendFileSync, closeSync, mkdtempSync, openSync, readFileSync, rmSync, statSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
+import { createInterface } from "node:readline"
 import { ServerError } from "./ServerError.ts"
 
 /** A program to run, optionally as another user. */
@@ -77,6 +78,43 @@ export const runCommand = (command: Command, stdin = ""): Effect.Effect<string, 
     )
     return Effect.sync(() => child.kill("SIGKILL"))
   })
+
+/** A process whose output is being followed. */
+export interface Child {
+  readonly signal: (signal: NodeJS.Signals) => void
+  /** Waits for the process and its output to end, and gives its exit code or the signal that ended it. */
+  readonly exited: Effect.Effect<number | string>
+  /** Sends a signal, and gives what `exited` does. */
+  readonly end: (signal: NodeJS.Signals) => Effect.Effect<number | string>
+  /** The end of what it has written to stderr. */
+  readonly stderr: () => string
+}
+
+/** Starts a command that is killed with the scope, or when this process dies, and hands over each line of its stdout. */
+export const startChild = (
+  command: Command,
+  onLine: (line: string) => void
+): Effect.Effect<Child, never, Scope.Scope> =>
+  Effect.acquireRelease(
+    Effect.sync((): Child => {
+      const child = spawn(command.program, command.args, { ...command.as, stdio: ["ignore", "pipe", "pipe"] })
+      killIfOrphaned(child, "SIGKILL")
+      let stderr = ""
+      createInterface(child.stdout).on("line", onLine)
+      child.stderr.setEncoding("utf8").on("data", (text: string) => (stderr = (stderr + text).slice(-20_000)))
+      child.on("error", (error) => (stderr += error.message))
+      const closed = Deferred.makeUnsafe<number | string>()
+      child.once("close", (code, signal) => Deferred.doneUnsafe(closed, Effect.succeed(signal ?? code!)))
+      const exited = Deferred.await(closed)
+      return {
+        signal: (signal) => child.kill(signal),
+        exited,
+        end: (signal) => Effect.suspend(() => (child.kill(signal), exited)),
+        stderr: () => stderr
+      }
+    }),
+    (child) => child.end("SIGKILL")
+  )
 
 /** How to start a server, and how to tell that it serves. */
 export interface ServerOptions extends Command {
