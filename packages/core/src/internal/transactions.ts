@@ -71,7 +71,7 @@ export const make = (port: Port.Producer, timeoutMs: number): Transactions => {
 
   // One attempt, so that an interruption stays prompt in an outage.
   const abort = Effect.catch(end("abort"), (error) =>
-    Effect.logWarning(`A transaction could not be aborted yet. ${error.message}`)
+    error.isRetryable ? Effect.logWarning(`A transaction could not be aborted yet. ${error.message}`) : Effect.void
   )
 
   const commit = end("commit").pipe(

@@ -2,6 +2,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import * as Check from "../../Check.ts"
@@ -15,6 +16,7 @@ import { type Attempt, Code, diagnose, type Diagnosis, fromFailure, fromFatalLin
 import * as Pool from "./pool.ts"
 import { complete } from "./properties.ts"
 import { persist, within } from "./time.ts"
+import * as TlsPort from "./tlsPort.ts"
 import * as Tokens from "./tokens.ts"
 
 /** What the clients of one layer share. */
@@ -92,6 +94,8 @@ export const open = <H extends Handle>({ binding, settings, log }: Driver, spec:
   Effect.gen(function* () {
     const busy = InFlight.make()
     const turn = Semaphore.makeUnsafe(1)
+    const hungUpOn = Latch.makeUnsafe(false)
+    let hasConnected = false
     let isClosed = false
     let diagnosis: Diagnosis | undefined
     let fatal: Failure | undefined
@@ -102,8 +106,9 @@ export const open = <H extends Handle>({ binding, settings, log }: Driver, spec:
         fatal = fromFatalLine(line, binding.err2str)
         spec.listener?.fatal?.(fatal)
       } else if (line.fac === "FAIL" && line.severity < 7) {
-        const found = diagnose(line)
+        const found = diagnose(line, hasConnected)
         if (found.certain || !diagnosis?.certain) diagnosis = found
+        if (settings.tls === undefined && line.message.includes("state APIVERSION_QUERY")) hungUpOn.openUnsafe()
         if (found.certain) spec.listener?.refused?.(errorOf(found))
       }
       spec.listener?.line?.(line)
@@ -169,12 +174,14 @@ export const open = <H extends Handle>({ binding, settings, log }: Driver, spec:
         const waited = `Could not reach ${Brokers.format(settings.brokers)} within ${settings.connectTimeoutMs} ms.`
         const message = `${waited} ${diagnosis?.message ?? "Check brokers, or raise connectTimeout."}`
         return KafkaError.make({ _tag: "Unreachable", message })
-      })
+      }),
+      Effect.raceFirst(Effect.andThen(hungUpOn.await, TlsPort.detect(settings.brokers)))
     )
 
     const answered = (): void => {
       diagnosis = undefined
     }
+    hasConnected = true
     answered()
 
     return {

@@ -226,57 +226,52 @@ export interface Diagnosis {
   readonly certain: boolean
 }
 
-const symptoms: ReadonlyArray<readonly [RegExp, Diagnosis["_tag"], certain: boolean, advice: string]> = [
+type Symptom = readonly [pattern: RegExp, tag: Diagnosis["_tag"], advice: string]
+
+const refusals: ReadonlyArray<Symptom> = [
   [
     /certificate verify failed/,
     "TlsFailed",
-    true,
-    "The broker's certificate is not trusted, or not for its host name. Set tls.ca"
+    "The broker's certificate is not trusted, or not for its host name. Check tls.ca"
   ],
   [
     /alert (bad certificate|certificate \w+|unknown ca)/,
     "TlsFailed",
-    true,
-    "The broker wants a client certificate that it trusts. Set tls.cert and tls.key"
-  ],
-  // The first bytes of a TLS alert, read as the size of a response.
-  [/Invalid response size 3525\d{5}\b/, "TlsFailed", true, "The broker speaks TLS on this port. Set tls"],
-  [
-    /SSL handshake failed|SSL routines|state SSL_HANDSHAKE/,
-    "TlsFailed",
-    false,
-    "The TLS handshake failed. Check that the broker speaks TLS on this port"
+    "The broker wants a client certificate that it trusts. Check tls.cert"
   ],
   [
     /SASL authentication error: (?!.*Local: )/,
     "AuthenticationFailed",
-    true,
     "The broker refused the credentials. Check sasl"
   ],
   [
-    /mechanism handshake failed: Broker: /,
+    /Unsupported SASL mechanism/,
     "AuthenticationFailed",
-    true,
     "The broker does not offer this mechanism on this port. Check sasl.mechanism"
+  ]
+]
+
+// These also come from a broker that is starting or stopping, or asked to authenticate again too soon.
+const hints: ReadonlyArray<Symptom> = [
+  [/state SSL_HANDSHAKE/, "TlsFailed", "The TLS handshake failed. Check that the broker speaks TLS on this port"],
+  [
+    /not valid in current SASL state/,
+    "AuthenticationFailed",
+    "The broker takes no credentials on this port. Leave out sasl"
   ],
   [
-    /might require SASL authentication/,
+    /^(?!sasl_).*Disconnected.* in state UP\b/,
     "AuthenticationFailed",
-    false,
     "The broker hung up, as it does when it wants credentials. Set sasl"
   ]
 ]
 
 /** Reads a `FAIL` line of the log, the only place where the cause of a failed connection is told. */
-export const diagnose = (line: LogLine): Diagnosis => {
+export const diagnose = (line: LogLine, hasConnected: boolean): Diagnosis => {
   const text = sentence(line.message.replace(/^\[thrd:.*?\]: /, ""))
-  const symptom = symptoms.find(([pattern]) => pattern.test(text))
-  if (symptom === undefined) {
-    return {
-      _tag: "Unreachable",
-      certain: false,
-      message: `No broker answers. Check brokers, and that they run (${text}).`
-    }
-  }
-  return { _tag: symptom[1], certain: symptom[2], message: `${symptom[3]} (${text}).` }
+  const matches = ([pattern]: Symptom): boolean => pattern.test(text)
+  const refusal = refusals.find(matches)
+  const [, _tag = "Unreachable", advice = "No broker answers. Check brokers, and that they are running"] =
+    refusal ?? (hasConnected ? undefined : hints.find(matches)) ?? []
+  return { _tag, certain: refusal !== undefined, message: `${advice} (${text}).` }
 }

@@ -30,14 +30,14 @@ interface Job {
   readonly startedAt: number
   sent: number
   reported: number
-  /** The record for which metadata was last fetched again. */
-  refreshedFor: number
+  /** The last record that was refused and given a second try. */
+  retriedAt: number
   error: KafkaError | undefined
 }
 
 // About 10 ms of work, after which timers and sockets get their turn.
 const recordsPerTurn = 4096
-const queueFullRetryMs = 2
+const retryMs = 2
 const metadataTimeoutMs = 2000
 
 // These come from librdkafka's cached metadata, which may be older than a new topic, partition or permission.
@@ -126,9 +126,11 @@ export const make = (client: Client<ProducerHandle>, options: Port.ProducerOptio
       const code = client.isClosed() ? Code.destroyed : produce(job, budget)
       budget -= job.sent - before
       if (code === 0 && job.sent < job.records.length) return void setImmediate(pump)
-      if (code === Code.queueFull && !isStuck(job)) return void setTimeout(pump, queueFullRetryMs)
-      if (fromCache.has(code) && job.refreshedFor !== job.sent) {
-        job.refreshedFor = job.sent
+      if (code === Code.queueFull && !isStuck(job)) return void setTimeout(pump, retryMs)
+      if ((fromCache.has(code) || code === Code.fatal) && job.retriedAt !== job.sent) {
+        job.retriedAt = job.sent
+        // The cause of a fatal error comes through the log, a moment later.
+        if (code === Code.fatal) return void setTimeout(pump, retryMs)
         return refreshThenPump(job.records[job.sent]!.topic)
       }
       if (code !== 0) fail(job, code === Code.queueFull ? Code.messageTimedOut : code, job.sent)
@@ -150,7 +152,7 @@ export const make = (client: Client<ProducerHandle>, options: Port.ProducerOptio
           startedAt: performance.now(),
           sent: 0,
           reported: 0,
-          refreshedFor: -1,
+          retriedAt: -1,
           error: undefined
         }
         waiting.add(job)

@@ -49,7 +49,11 @@ export const make = (driver: Client.Driver, options: Port.ProducerOptions): Port
     })
     const { handle } = client
     const outbox: Outbox.Outbox = Outbox.make(client, options)
-    yield* Effect.addFinalizer(() => within(Effect.interruptible(outbox.flushed), flushMs, () => Effect.void))
+    yield* Effect.addFinalizer(() =>
+      within(Effect.interruptible(outbox.flushed), flushMs, () =>
+        Effect.logWarning("The producer closed before the records of interrupted sends were acknowledged.")
+      )
+    )
 
     const explain =
       (action: string) =>
