@@ -1,1 +1,2 @@
+export * as History from "./History.ts"
 export * as TestKafka from "./TestKafka.ts"
