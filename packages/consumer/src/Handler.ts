@@ -9,6 +9,7 @@ import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type { BatchOptions, Claim } from "./Claim.ts"
 import { batchingOf, batchOptionNames } from "./internal/batching.ts"
+import { inOrder } from "./internal/inOrder.ts"
 import { makePool, poolingOf } from "./internal/pool.ts"
 import { makeRelay } from "./internal/relay.ts"
 import type { Session } from "./Session.ts"
@@ -96,11 +97,7 @@ export const eachMessage = <E, R>(
 ): Handler<E, R> => ({
   build: Effect.flatMap(
     Check.run(() => (checkFunction("f", f), poolingOf(options))),
-    (pooling) => {
-      const inOrder = (session: Session, claim: Claim): Effect.Effect<void, E, R> =>
-        Stream.runForEach(claim.messages, (message) => Effect.flatMap(f(message), () => session.markMessage(message)))
-      return own({ consumeClaim: pooling === undefined ? inOrder : makePool(f, pooling) })
-    }
+    (pooling) => own({ consumeClaim: pooling === undefined ? inOrder(f) : makePool(f, pooling) })
   )
 })
 

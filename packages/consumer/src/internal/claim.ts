@@ -100,8 +100,20 @@ export class LiveClaim {
   mark(next: number, metadata: string | undefined): void {
     const { cursor, runtime } = this
     if (!cursor.mark(next, metadata)) return
-    this.activity.progressAt = runtime.clock.currentTimeMillisUnsafe()
+    this.activity.progressAt = runtime.pacer.now()
     if (!runtime.commitsMarks) cursor.holding.committed = cursor.holding.mark
+  }
+
+  /** `markMessage` and a pull of `messages` in one, for a handler that holds one message at a time. */
+  advance(finished: Message): Message | undefined {
+    const { activity, cursor } = this
+    if (cursor.isCurrent(finished)) this.mark(finished.offset + 1, undefined)
+    const now = this.runtime.pacer.now()
+    if (!this.isReady(1, now)) return undefined
+    const message = cursor.takeOne()
+    activity.onPull(now)
+    activity.onHandOver(now, message.offset)
+    return message
   }
 
   get isClosed(): boolean {
@@ -159,16 +171,18 @@ export class LiveClaim {
   }
 
   private pull(run: Run): Pull.Pull<Messages> {
-    const now = this.runtime.clock.currentTimeMillisUnsafe()
+    const now = this.runtime.pacer.now()
     this.activity.onPull(now)
-    if (this.cursor.available >= run.maxSize && this.run === run && !this.isPaused && this.runtime.pacer.allows(now)) {
-      return this.handOver(run, now)
-    }
+    if (this.run === run && this.isReady(run.maxSize, now)) return this.handOver(run, now)
     this.activity.isPulling = true
     return Effect.onExitPrimitive(this.serve(run), () => {
       if (this.run === run) this.activity.isPulling = false
       return undefined
     })
+  }
+
+  private isReady(count: number, now: number): boolean {
+    return this.cursor.available >= count && !this.isPaused && this.runtime.pacer.allows(now)
   }
 
   private serve(run: Run): Pull.Pull<Messages> {
@@ -194,7 +208,7 @@ export class LiveClaim {
   }
 
   private handOver(run: Run, now: number): Pull.Pull<Messages> {
-    const messages = this.cursor.take(run.maxSize)
+    const messages = run.maxSize === 1 ? [this.cursor.takeOne()] : this.cursor.take(run.maxSize)
     run.flushAt = undefined
     this.activity.onHandOver(now, messages[0]!.offset)
     return Effect.succeed(messages as unknown as Messages)

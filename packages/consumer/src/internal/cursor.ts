@@ -55,10 +55,16 @@ export class Cursor {
   /** Hands over up to `max` of the messages that are ready; there must be one. */
   take(max: number): Array<Message> {
     const { index, ready } = this
-    const taken = max === 1 ? [ready[index]!] : ready.slice(index, index + max)
+    const taken = ready.slice(index, index + max)
     this.index = index + taken.length
     this.position = ready[this.index - 1]!.offset + 1
     return taken
+  }
+
+  takeOne(): Message {
+    const message = this.ready[this.index++]!
+    this.position = message.offset + 1
+    return message
   }
 
   /** Lets go of the messages that were handed over, which makes room to read more; false if there are none. */

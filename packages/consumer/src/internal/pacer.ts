@@ -3,6 +3,7 @@ import * as MutableList from "effect/MutableList"
 import type * as Scheduler from "effect/Scheduler"
 
 const sliceMs = 5
+const longestStride = 32
 
 /**
  * Shares the event loop between a member's claims and everything else. Fibers yield by operation count, so busy claims
@@ -14,10 +15,27 @@ export class Pacer {
   private readonly waiting = MutableList.make<() => void>()
   private sliceStart = -Infinity
   private isScheduled = false
+  private lastReading = 0
+  private stride = 1
+  private reuses = 0
 
   constructor(clock: Clock.Clock, scheduler: Scheduler.Scheduler) {
     this.clock = clock
     this.dispatcher = scheduler.makeDispatcher()
+  }
+
+  /**
+   * The time, for use at every message, where reading the clock would cost as much as the rest. While readings come
+   * within the same millisecond each is reused a few times, but never past this turn of the event loop.
+   */
+  now(): number {
+    if (this.reuses-- > 0) return this.lastReading
+    const now = this.clock.currentTimeMillisUnsafe()
+    this.stride = now === this.lastReading ? Math.min(2 * this.stride, longestStride) : 1
+    this.reuses = this.stride - 1
+    this.lastReading = now
+    if (this.reuses > 0) this.schedule()
+    return now
   }
 
   allows(now: number): boolean {
@@ -39,6 +57,7 @@ export class Pacer {
 
   private readonly serve = (): void => {
     this.isScheduled = false
+    this.reuses = 0
     this.sliceStart = this.clock.currentTimeMillisUnsafe()
     for (let left = this.waiting.length; left > 0; left--) {
       const task = MutableList.take(this.waiting)

@@ -12,6 +12,7 @@ import type { Definition } from "../Handler.ts"
 import type { EndCause, Session } from "../Session.ts"
 import { LiveClaim } from "./claim.ts"
 import { type Holding, noOffset } from "./holding.ts"
+import { offerShortcut } from "./inOrder.ts"
 import type { Runtime } from "./runtime.ts"
 import { makeSession } from "./sessionApi.ts"
 import * as Stalls from "./stalls.ts"
@@ -123,6 +124,7 @@ export class LiveSession {
       for (const live of this.claims) {
         if (this.isEnding) return
         const claim = live.open()
+        offerShortcut(session, claim, (finished) => live.advance(finished))
         const consume = Effect.suspend(() => this.definition.lifecycle.consumeClaim(session, claim, state))
         const mustLast = Effect.suspend(() => (live.isClosed ? Effect.void : Effect.fail(claimReturnedError(claim))))
         this.claimTasks.set(live, yield* this.fork(Effect.andThen(consume, mustLast)))
