@@ -9,6 +9,7 @@ import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type { BatchOptions, Claim } from "./Claim.ts"
 import { batchingOf, batchOptionNames } from "./internal/batching.ts"
+import { checkFunction } from "./internal/checks.ts"
 import { inOrder } from "./internal/inOrder.ts"
 import { makePool, poolingOf } from "./internal/pool.ts"
 import { makeRelay } from "./internal/relay.ts"
@@ -51,10 +52,6 @@ export interface Constructor {
     cleanup?(session: Session, state: void): Effect.Effect<unknown, E3, R3>
   }): Handler<E2 | E3, Exclude<R2 | R3, Scope.Scope>>
   <State, E = never, R = never>(lifecycle: Lifecycle<State, E, R>): Handler<E, Exclude<R, Scope.Scope>>
-}
-
-const checkFunction = (field: string, value: unknown): void => {
-  if (typeof value !== "function") throw Check.expected(field, "a function that returns an Effect", value)
 }
 
 const constructor = (perPartition: boolean): Constructor =>

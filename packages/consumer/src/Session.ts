@@ -12,6 +12,9 @@ export type EndCause =
   | { readonly _tag: "Shutdown" }
   | { readonly _tag: "Failed"; readonly cause: Cause.Cause<unknown> }
 
+/** A message from a claim, as it came or as `Topic.decode` gave it. */
+export type Markable = Omit<Message, "key" | "value">
+
 /** A fixed set of claims; once it is lost or over, its marks are ignored and its other calls fail with `NotOwner`. */
 export interface Session {
   /** Counts this member's sessions from 1. */
@@ -20,8 +23,8 @@ export interface Session {
   readonly claims: ReadonlyArray<TopicPartition>
   /** Says that this message, and all before it in its partition, are finished. */
   readonly markMessage: {
-    (message: Message): Effect.Effect<void>
-    (message: Message, metadata: string | undefined): Effect.Effect<void, KafkaError>
+    (message: Markable): Effect.Effect<void>
+    (message: Markable, metadata: string | undefined): Effect.Effect<void, KafkaError>
   }
   /** Says that everything before the offset `next` is finished. */
   readonly markOffset: (of: TopicPartition, next: number, metadata?: string) => Effect.Effect<void, KafkaError>
@@ -32,7 +35,7 @@ export interface Session {
   /** Moves the mark, forwards or backwards; the claim's next message is the one at that position. */
   readonly seek: (of: TopicPartition, position: Position) => Effect.Effect<void, KafkaError>
   /** Makes the producer's open transaction commit the offset after this message; mark it once that has succeeded. */
-  readonly addToTransaction: (producer: Producer.Service, message: Message) => Effect.Effect<void, KafkaError>
+  readonly addToTransaction: (producer: Producer.Service, message: Markable) => Effect.Effect<void, KafkaError>
   /** Waits for the session to start ending. */
   readonly done: Effect.Effect<EndCause>
 }

@@ -37,6 +37,11 @@ export interface Service {
   /** Sorted by id. */
   readonly listGroups: Port.Io<ReadonlyArray<Port.GroupSummary>>
   readonly describeGroup: (groupId: string) => Port.Io<GroupDescription>
+  /** The offset that a position stands for in each partition of a topic, or in some; it must be in the log. */
+  readonly offsetsAt: (
+    target: string | ReadonlyArray<TopicPartition>,
+    position: Position
+  ) => Port.Io<ReadonlyArray<PartitionOffset>>
   /** Moves a group in a topic or in some partitions, and gives the new offsets; refused while it has members. */
   readonly resetOffsets: (
     groupId: string,
@@ -119,9 +124,14 @@ const describeGroup = Effect.fnUntraced(function* (port: Port.Admin, groupId: st
   return { ...group, offsets }
 })
 
-const resetOffsets = Effect.fnUntraced(function* (
+const placeOf = (target: string | ReadonlyArray<TopicPartition>, position: Position) =>
+  [
+    typeof target === "string" ? Check.topic("topic", target) : Check.topicPartitions("partitions", target),
+    Check.position("position", position)
+  ] as const
+
+const offsetsAt = Effect.fnUntraced(function* (
   port: Port.Admin,
-  groupId: string,
   target: string | ReadonlyArray<TopicPartition>,
   position: Position
 ) {
@@ -136,6 +146,16 @@ const resetOffsets = Effect.fnUntraced(function* (
       ? partitions.map((of) => ({ ...of, offset: position }))
       : yield* port.listOffsets(partitions, position, "read_committed")
   if (typeof position === "number") yield* requireInLog(port, offsets, "refuse")
+  return offsets
+})
+
+const resetOffsets = Effect.fnUntraced(function* (
+  port: Port.Admin,
+  groupId: string,
+  ...place: ReturnType<typeof placeOf>
+) {
+  const offsets = yield* offsetsAt(port, ...place)
+  if (offsets.length === 0) return offsets
   yield* port.setOffsets(
     groupId,
     offsets.map((at) => ({ ...at, metadata: "" }))
@@ -182,14 +202,14 @@ export const make: Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.S
         () => Check.id("groupId", groupId),
         (valid) => describeGroup(port, valid)
       ),
+    offsetsAt: (target, position) =>
+      operation(
+        () => placeOf(target, position),
+        (valid) => offsetsAt(port, ...valid)
+      ),
     resetOffsets: (groupId, target, position) =>
       operation(
-        () =>
-          [
-            Check.id("groupId", groupId),
-            typeof target === "string" ? Check.topic("topic", target) : Check.topicPartitions("partitions", target),
-            Check.position("position", position)
-          ] as const,
+        () => [Check.id("groupId", groupId), ...placeOf(target, position)] as const,
         (valid) => resetOffsets(port, ...valid)
       )
   })

@@ -1,0 +1,106 @@
+/** Offsets in the user's PostgreSQL or SQLite database, stored in the transaction that holds a batch's work. */
+import * as Admin from "@effect-sarama/core/Admin"
+import * as Check from "@effect-sarama/core/Check"
+import type { Kafka } from "@effect-sarama/core/Kafka"
+import type { KafkaError } from "@effect-sarama/core/KafkaError"
+import type { Message } from "@effect-sarama/core/Message"
+import type { PartitionOffset, Position, TopicPartition } from "@effect-sarama/core/Partition"
+import type { NonEmptyReadonlyArray } from "effect/Array"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Schedule from "effect/Schedule"
+import type * as Scope from "effect/Scope"
+import type { SqlClient } from "effect/sql/SqlClient"
+import type { SqlError } from "effect/sql/SqlError"
+import type { BatchOptions } from "./Claim.ts"
+import * as Handler from "./Handler.ts"
+import { batchingOf, batchOptionNames } from "./internal/batching.ts"
+import { checkFunction } from "./internal/checks.ts"
+import { makeOffsetTable } from "./internal/offsetTable.ts"
+import { makeStoredClaims, type StoredOptions } from "./internal/storedClaims.ts"
+
+/** Where the offsets are. */
+export interface TableOptions {
+  /** `"name"` or `"schema.name"`, quoted as written; `"kafka_offsets"` by default. */
+  readonly table?: string | undefined
+}
+
+/** What `Effect.retry` takes: a Schedule, or its options. */
+export type Retry<E> =
+  | Schedule.Schedule<unknown, E>
+  | {
+      readonly schedule?: Schedule.Schedule<unknown, E> | undefined
+      readonly times?: number | undefined
+      readonly while?: ((error: E) => boolean | Effect.Effect<boolean>) | undefined
+      readonly until?: ((error: E) => boolean | Effect.Effect<boolean>) | undefined
+    }
+
+/** Settings of `eachBatch`. */
+export interface Options<E = never> extends TableOptions, BatchOptions {
+  /** Repeats a failed transaction as a whole, and a failed look-up of an offset; by default nothing is repeated. */
+  readonly retry?: Retry<E | SqlError | KafkaError> | undefined
+  /** How long PostgreSQL lets a transaction sit between statements, as a frozen owner's does; 30 seconds by default. */
+  readonly idleTimeout?: Duration.Input | undefined
+}
+
+const retryingOf = <E, R>(retry: Options<E>["retry"]): StoredOptions<E, R>["retrying"] => {
+  if (retry === undefined) return (attempt) => attempt
+  if (Schedule.isSchedule(retry)) return (attempt) => Effect.retry(attempt, retry as Schedule.Schedule<unknown>)
+  Check.options("retry", retry, ["schedule", "times", "while", "until"])
+  return (attempt) => Effect.retry(attempt, retry)
+}
+
+const idleMsOf = (idleTimeout: Duration.Input = "30 seconds"): number => {
+  const ms = Check.millis("idleTimeout", idleTimeout, 1, Infinity)
+  return ms === Infinity ? ms : Check.millis("idleTimeout", ms, 1)
+}
+
+/** Calls `f` for each batch in a transaction that also stores the next offset, so that its SQL takes effect once. */
+export const eachBatch = <E, R>(
+  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
+  options: Options<NoInfer<E>> = {}
+): Handler.Handler<E | SqlError | KafkaError, Exclude<R, Scope.Scope> | SqlClient | Kafka> =>
+  Handler.unwrap(
+    Effect.gen(function* () {
+      const settings = yield* Check.run(() => {
+        checkFunction("f", f)
+        Check.options("SqlOffsets options", options, ["table", "retry", "idleTimeout", ...batchOptionNames])
+        batchingOf(options)
+        return {
+          batches: { maxSize: options.maxSize, maxWait: options.maxWait },
+          retrying: retryingOf<E, Exclude<R, Scope.Scope>>(options.retry),
+          idleMs: idleMsOf(options.idleTimeout)
+        }
+      })
+      const table = yield* makeOffsetTable(options.table)
+      // Before joining, so that a missing table disturbs no group, and outside `retry`, which would hide it.
+      yield* Effect.catchTag(table.probe, "SqlError", (error) => (options.retry ? Effect.void : Effect.fail(error)))
+      const scoped = (messages: NonEmptyReadonlyArray<Message>) => Effect.scoped(f(messages))
+      return Handler.perPartition(yield* makeStoredClaims({ ...settings, f: scoped, table }))
+    })
+  ) as Handler.Handler<E | SqlError | KafkaError, Exclude<R, Scope.Scope> | SqlClient | Kafka>
+
+const tableOf = (options: TableOptions): ReturnType<typeof makeOffsetTable> =>
+  Effect.flatMap(
+    Check.run(() => Check.options("table options", options, ["table"])),
+    () => makeOffsetTable(options.table)
+  )
+
+/** Creates the table unless it exists; several processes may run this at once. */
+export const migrate = (options: TableOptions = {}): Effect.Effect<void, SqlError | KafkaError, SqlClient> =>
+  Effect.flatMap(tableOf(options), (table) => Effect.andThen(table.create, table.probe))
+
+/** Moves a group's stored offsets in a topic or in some partitions, and gives them; running members follow. */
+export const reset = (
+  groupId: string,
+  target: string | ReadonlyArray<TopicPartition>,
+  position: Position,
+  options: TableOptions = {}
+): Effect.Effect<ReadonlyArray<PartitionOffset>, SqlError | KafkaError, SqlClient | Kafka> =>
+  Effect.gen(function* () {
+    yield* Check.run(() => Check.id("groupId", groupId))
+    const table = yield* tableOf(options)
+    const offsets = yield* Effect.scoped(Effect.flatMap(Admin.make, (admin) => admin.offsetsAt(target, position)))
+    yield* table.overwrite(groupId, offsets)
+    return offsets
+  })

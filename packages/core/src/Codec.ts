@@ -1,0 +1,107 @@
+/** How a key or a value turns into bytes and back; `Topic.make` puts two codecs together. */
+import * as Data from "effect/Data"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import * as SchemaParser from "effect/SchemaParser"
+import { describeIssue } from "./internal/schemaIssues.ts"
+import type * as Producer from "./Producer.ts"
+
+/** What a codec is working on, from which a schema registry derives its subject. */
+export interface Target {
+  readonly topic: string
+  readonly part: "key" | "value"
+}
+
+/** The data is at fault, so trying again cannot help; `reason` ends up in logs, and must not quote it. */
+export class Malformed extends Data.TaggedError("Malformed")<{ readonly reason: string }> {
+  override get message(): string {
+    return this.reason
+  }
+}
+
+/** Reads and writes an `A`; `E` is for failures that are not the data's fault, such as a registry that is down. */
+export interface Codec<A, E = never, R = never> {
+  readonly decode: (bytes: Buffer | null, target: Target) => Effect.Effect<A, Malformed | E, R>
+  readonly encode: (value: A, target: Target) => Effect.Effect<Producer.Data | null, Malformed | E, R>
+}
+
+const malformed = (reason: string): Effect.Effect<never, Malformed> => Effect.fail(new Malformed({ reason }))
+
+const orMalformed = <A>(reason: string, convert: () => A): Effect.Effect<A, Malformed> => {
+  try {
+    return Effect.succeed(convert())
+  } catch (thrown) {
+    // Parsers quote their input, so what they throw is dropped.
+    return thrown instanceof Malformed ? Effect.fail(thrown) : malformed(reason)
+  }
+}
+
+/** A codec from effects, which fail with `Malformed` for bad data; it refuses a null in the log. */
+export const makeEffect = <A, E1 = never, R1 = never, E2 = never, R2 = never>(codec: {
+  readonly decode: (bytes: Buffer, target: Target) => Effect.Effect<A, E1, R1>
+  readonly encode: (value: A, target: Target) => Effect.Effect<Producer.Data, E2, R2>
+}): Codec<A, Exclude<E1 | E2, Malformed>, R1 | R2> =>
+  ({
+    decode: (bytes, target) =>
+      bytes === null ? malformed("it is null, which only Codec.nullable allows") : codec.decode(bytes, target),
+    encode: (value, target) =>
+      // A null that slipped through would delete its key from a compacted topic.
+      Effect.flatMapEager(codec.encode(value, target), (data) =>
+        typeof data === "string" || data instanceof Uint8Array
+          ? Effect.succeed(data)
+          : malformed("its codec gave neither a text nor bytes")
+      )
+  }) as Codec<A, Exclude<E1 | E2, Malformed>, R1 | R2>
+
+/** A codec from plain functions, which throw for bad data; only a `Malformed` keeps its text. */
+export const make = <A>(codec: {
+  readonly decode: (bytes: Buffer, target: Target) => A
+  readonly encode: (value: A, target: Target) => Producer.Data
+}): Codec<A> =>
+  makeEffect({
+    decode: (bytes, target) => orMalformed("its codec refused it", () => codec.decode(bytes, target)),
+    encode: (value: A, target) => orMalformed("its codec refused it", () => codec.encode(value, target))
+  })
+
+const nothing = Effect.succeed(null)
+
+/** Also takes null: a tombstone as a value, and no key as a key. */
+export const nullable = <A, E, R>(codec: Codec<A, E, R>): Codec<A | null, E, R> => ({
+  decode: (bytes, target) => (bytes === null ? nothing : codec.decode(bytes, target)),
+  encode: (value, target) => (value === null ? nothing : codec.encode(value, target))
+})
+
+/** The bytes as they are. */
+export const bytes: Codec<Buffer> = makeEffect({ decode: Effect.succeed<Buffer>, encode: Effect.succeed<Buffer> })
+
+const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })
+const utf8WithoutMark = new TextDecoder("utf-8", { fatal: true })
+
+/** UTF-8 text; what is not valid is refused, never replaced. */
+export const text: Codec<string> = makeEffect({
+  decode: (bytes) => orMalformed("it is not valid UTF-8", () => utf8.decode(bytes)),
+  encode: (value: string) =>
+    typeof value === "string" && value.isWellFormed() ? Effect.succeed(value) : malformed("it is not well-formed text")
+})
+
+/** JSON in the form that `Schema.toCodecJson` gives the schema, so that dates and bigints make the round trip. */
+export const json = <S extends Schema.Constraint>(
+  schema: S
+): Codec<S["Type"], never, S["DecodingServices"] | S["EncodingServices"]> => {
+  const asJson = Schema.toCodecJson(schema)
+  const fromJson = SchemaParser.decodeUnknownEffect(asJson)
+  const toJson = SchemaParser.encodeUnknownEffect(asJson)
+  const mismatch = (issue: Parameters<typeof describeIssue>[0]): Malformed =>
+    new Malformed({ reason: describeIssue(issue) })
+  return makeEffect({
+    decode: (bytes) =>
+      Effect.flatMapEager(
+        orMalformed("it is not valid JSON in UTF-8", (): unknown => JSON.parse(utf8WithoutMark.decode(bytes))),
+        (parsed) => Effect.mapErrorEager(fromJson(parsed), mismatch)
+      ),
+    encode: (value: S["Type"]) =>
+      Effect.flatMapEager(Effect.mapErrorEager(toJson(value), mismatch), (encoded) =>
+        orMalformed("it cannot be written as JSON", () => JSON.stringify(encoded))
+      )
+  })
+}
