@@ -7,6 +7,7 @@ import * as Sink from "effect/Sink"
 import * as Check from "./Check.ts"
 import * as InFlight from "./internal/inFlight.ts"
 import * as Records from "./internal/records.ts"
+import * as SendSpans from "./internal/sendSpans.ts"
 import * as Transactions from "./internal/transactions.ts"
 import { Kafka } from "./Kafka.ts"
 import * as KafkaError from "./KafkaError.ts"
@@ -69,6 +70,8 @@ export interface Options {
   readonly transactionalId?: string | undefined
   /** How long the broker lets a transaction stay open; 1 minute by default. */
   readonly transactionTimeout?: Duration.Input | undefined
+  /** Makes each send a span, and names it in the records' `traceparent` header; false by default. */
+  readonly tracing?: boolean | undefined
 }
 
 const resolveTransaction = (options: Options): Port.ProducerOptions["transaction"] => {
@@ -90,8 +93,10 @@ const resolve = (options: Options): Port.ProducerOptions => {
     "partitioner",
     "maxRecordBytes",
     "transactionalId",
-    "transactionTimeout"
+    "transactionTimeout",
+    "tracing"
   ])
+  if (typeof (options.tracing ?? false) !== "boolean") throw Check.expected("tracing", "true or false", options.tracing)
   const transaction = resolveTransaction(options)
   const longest = transaction?.timeoutMs ?? Check.maxInt32
   const deliveryTimeoutMs = Check.millis("deliveryTimeout", options.deliveryTimeout ?? Math.min(30_000, longest), 10)
@@ -121,6 +126,7 @@ export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.K
   Effect.gen(function* () {
     const settings = yield* Check.run(() => resolve(options))
     const port = yield* Kafka.use((kafka) => kafka.producer(settings))
+    const send = options.tracing ? SendSpans.traced((records) => port.send(records)) : port.send
     const validate = Records.validator(settings.maxRecordBytes)
     const transactions = settings.transaction && Transactions.make(port, settings.transaction.timeoutMs)
     const calls = InFlight.make()
@@ -139,7 +145,7 @@ export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.K
     const sendAll: Service["sendAll"] = (records) =>
       Effect.flatMap(
         Check.run(() => validate(records)),
-        (valid) => write(valid.length === 0 ? Effect.succeed([]) : port.send(valid))
+        (valid) => write(valid.length === 0 ? Effect.succeed([]) : send(valid))
       )
 
     return {

@@ -61,6 +61,12 @@ export interface RawCommit extends PartitionOffset {
   readonly metadata?: string
 }
 
+/** A committed offset, as it is looked up. */
+export interface RawCommitted extends TopicPartition {
+  readonly offset?: number
+  readonly metadata?: string | null
+}
+
 /** A consumer; the methods that give a number give an error code. */
 export interface ConsumerHandle extends Handle {
   connect(done: Done): void
@@ -76,8 +82,14 @@ export interface ConsumerHandle extends Handle {
   unassign(): void
   incrementalAssign(partitions: ReadonlyArray<PartitionOffset>): void
   incrementalUnassign(partitions: ReadonlyArray<TopicPartition>): void
+  assignments(): unknown
   assignmentLost(): boolean
   commit(offsets: ReadonlyArray<RawCommit>): number
+  committed(
+    partitions: ReadonlyArray<TopicPartition>,
+    timeoutMs: number,
+    done: Done<ReadonlyArray<RawCommitted | Error>>
+  ): void
   getWatermarkOffsets(topic: string, partition: number): { readonly highOffset: number } | number
 }
 
@@ -123,7 +135,6 @@ export interface RawGroup {
 
 /** A group as the broker describes it. */
 export interface RawGroupDetails extends RawGroup {
-  readonly error?: Failure
   readonly partitionAssignor: string
   readonly members: ReadonlyArray<{
     readonly memberId: string
@@ -184,11 +195,15 @@ export interface AdminHandle extends Handle {
     done: Done<
       ReadonlyArray<{
         readonly error?: Failure
-        readonly partitions: ReadonlyArray<PartitionResult & PartitionOffset & { readonly metadata: string | null }>
+        readonly partitions: ReadonlyArray<PartitionResult & RawCommitted>
       }>
     >
   ): void
 }
+
+/** What an admin call answers with. */
+export type Answer<Call extends keyof AdminHandle> =
+  Parameters<AdminHandle[Call]> extends [...Array<unknown>, Done<infer A>] ? A : never
 
 /** The addon's exports. */
 export interface Binding {

@@ -17,13 +17,14 @@ import * as Pool from "./pool.ts"
 import { complete } from "./properties.ts"
 import { persist, within } from "./time.ts"
 import * as TlsPort from "./tlsPort.ts"
-import * as Tokens from "./tokens.ts"
+import type { Tokens } from "./tokens.ts"
 
 /** What the clients of one layer share. */
 export interface Driver {
   readonly binding: Binding
   readonly settings: Settings
   readonly log: (line: LogLine) => void
+  readonly tokens: Tokens | undefined
 }
 
 /** Hears what happens to a client. */
@@ -90,7 +91,10 @@ export const allOrNothing = <A>(acquire: Port.Client<A>): Port.Client<A> =>
   )
 
 /** Makes a client, and waits until a broker has answered it. */
-export const open = <H extends Handle>({ binding, settings, log }: Driver, spec: Spec<H>): Port.Client<Client<H>> =>
+export const open = <H extends Handle>(
+  { binding, settings, log, tokens }: Driver,
+  spec: Spec<H>
+): Port.Client<Client<H>> =>
   Effect.gen(function* () {
     const busy = InFlight.make()
     const turn = Semaphore.makeUnsafe(1)
@@ -109,7 +113,10 @@ export const open = <H extends Handle>({ binding, settings, log }: Driver, spec:
         const found = diagnose(line, hasConnected)
         if (found.certain || !diagnosis?.certain) diagnosis = found
         if (settings.tls === undefined && line.message.includes("state APIVERSION_QUERY")) hungUpOn.openUnsafe()
-        if (found.certain) spec.listener?.refused?.(errorOf(found))
+        if (found.certain) {
+          tokens?.forget()
+          spec.listener?.refused?.(errorOf(found))
+        }
       }
       spec.listener?.line?.(line)
     }
@@ -143,7 +150,7 @@ export const open = <H extends Handle>({ binding, settings, log }: Driver, spec:
       Effect.gen(function* () {
         isClosed = true
         const closing = yield* busy.idle.pipe(
-          Effect.andThen(Pool.limited("close", Effect.ignore(spec.disconnect(handle)))),
+          Effect.andThen(Effect.ignore(spec.disconnect(handle))),
           Effect.andThen(Effect.sync(detach)),
           Effect.forkDetach({ startImmediately: true })
         )
@@ -155,8 +162,8 @@ export const open = <H extends Handle>({ binding, settings, log }: Driver, spec:
     const guarded = <A>(call: Effect.Effect<A, Failure>): Effect.Effect<A, Failure> =>
       busy.track(() => (isClosed ? closed : undefined), call)
 
-    if (settings.sasl?.mechanism === "oauthbearer") {
-      yield* Tokens.keepFresh(settings.sasl.token, settings.connectTimeoutMs, (...token) =>
+    if (tokens !== undefined) {
+      yield* tokens.supply((...token) =>
         turn.withPermit(
           guarded(Effect.try({ try: () => handle.setOAuthBearerToken(...token), catch: (error) => error as Failure }))
         )

@@ -90,6 +90,7 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
             wake()
           }
         ),
+      // Polling goes on while it waits for a thread, so that the group is not kept waiting for an answer.
       disconnect: (made) =>
         Effect.gen(function* () {
           phase = "stopping"
@@ -101,7 +102,7 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
             phase = "disconnecting"
             made.disconnect(done)
           })
-        })
+        }).pipe((closing) => Pool.limited("close", closing))
     })
 
     return {

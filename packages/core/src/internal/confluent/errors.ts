@@ -212,11 +212,15 @@ export const fromFailure = ({ code, message: text }: Failure, attempt: Attempt):
   return KafkaError.make({ _tag: kind._tag, message })
 }
 
-/** A fatal error reaches JavaScript only as a log line, in which its code stands as text. */
-export const fromFatalLine = (line: LogLine, describe: (code: number) => string): Failure => ({
-  code: [...kindOf.keys()].find((code) => line.message.includes(`Fatal error: ${describe(code!)}:`)),
-  message: line.message.replace(/^.*?Fatal error: /, "")
-})
+/** The code of an error that reaches JavaScript only as a text, which begins with the code's description. */
+export const codeOf = (text: string, describe: (code: number) => string): number | undefined =>
+  Object.values(Code).find((code) => `${text}:`.startsWith(`${describe(code)}:`))
+
+/** Reads a `FATAL` line of the log, the only place where the cause of a fatal error is told. */
+export const fromFatalLine = (line: LogLine, describe: (code: number) => string): Failure => {
+  const message = line.message.replace(/^.*?Fatal error: /, "")
+  return { code: codeOf(message, describe), message }
+}
 
 /** Why a connection failed. */
 export interface Diagnosis {

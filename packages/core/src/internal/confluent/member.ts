@@ -144,6 +144,10 @@ const connect = Effect.fnUntraced(function* (
   // A commit sent without a coordinator cannot be taken back, and holds up closing for a session timeout.
   commits = Commits.make(consumer, groupId, () => refusal() ?? (reachable ? undefined : outage()))
   subscription = yield* Subscription.make(consumer, admin, options.topics)
+  // librdkafka takes the next step towards its coordinator only once a second, or when it is asked something.
+  yield* Effect.forkScoped(
+    Effect.forEach([2, 4, 8, 16, 32, 64, 128, 256], (ms) => Effect.map(pause(ms), () => consumer.handle.assignments()))
+  )
   return { consumer, commit: commits.commit, ended: Deferred.await(ended) }
 })
 

@@ -10,13 +10,16 @@ import * as Member from "./member.ts"
 import * as Producer from "./producer.ts"
 import { checkRaw } from "./properties.ts"
 import * as Reader from "./reader.ts"
+import * as Tokens from "./tokens.ts"
 
 /** The port on the Confluent client. Its users share one admin client, for as long as any of them needs it. */
 export const make = (settings: Settings): Port.Client<Port.Port> =>
   Effect.gen(function* () {
     const binding = yield* load
     yield* Check.run(() => checkRaw(binding, settings.rdkafka))
-    const driver = { binding, settings, log: yield* Log.make }
+    const { sasl, connectTimeoutMs } = settings
+    const tokens = sasl?.mechanism === "oauthbearer" ? Tokens.make(sasl.token, connectTimeoutMs) : undefined
+    const driver = { binding, settings, tokens, log: yield* Log.make }
     const admin = RcRef.get(yield* RcRef.make({ acquire: Admin.make(driver) }))
     return {
       admin,

@@ -45,7 +45,11 @@ export const make = (driver: Client.Driver, options: Port.ProducerOptions): Port
           Pool.native((done) => made.connect(done)),
           () => made.setPollInBackground(true)
         ),
-      disconnect: (made) => Pool.native((done) => made.disconnect(done))
+      disconnect: (made) =>
+        Pool.limited(
+          "close",
+          Pool.native((done) => made.disconnect(done))
+        )
     })
     const { handle } = client
     const outbox: Outbox.Outbox = Outbox.make(client, options)

@@ -1,0 +1,205 @@
+/**
+ * Admin calls that go to a group's coordinator. librdkafka's admin client is not safe for them: it never forgets a
+ * coordinator that has moved, and a request that times out waiting for one aborts the process when it comes back.
+ * So a consumer that has not joined does what it can, and proves that the coordinator answers before an admin client
+ * is asked for the rest; both are thrown away at the first failure.
+ */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as RcMap from "effect/RcMap"
+import * as Scope from "effect/Scope"
+import * as Semaphore from "effect/Semaphore"
+import * as KafkaError from "../../KafkaError.ts"
+import { label, type TopicPartition } from "../../Partition.ts"
+import type * as Port from "../../Port.ts"
+import * as AdminClient from "./adminClient.ts"
+import type { Answer, Failure, RawCommitted, RawGroup } from "./binding.ts"
+import type { Driver } from "./client.ts"
+import * as Commits from "./commits.ts"
+import * as Consumer from "./consumer.ts"
+import { Code, codeOf, fromFailure } from "./errors.ts"
+import * as Properties from "./properties.ts"
+import { within } from "./time.ts"
+
+/** The part of the port's admin that concerns one group at a time. */
+export type Groups = Pick<Port.Admin, "committed" | "describeGroup" | "setOffsets">
+
+// The bound on a call, with its wait behind others about the same group.
+const callMs = 15_000
+// Long enough for the look-ups of one rebalance to share their clients.
+const idleMs = 1000
+// A refusal is heard only between two waits, so the first is short.
+const lookUpWaitsMs = [500, 1500, 3000]
+// The binding rounds this down to 6,993 ms for its own wait, which so ends before librdkafka can report an error.
+const describeTimeout = 6999
+
+const consumerGroupType = 1
+const groupStates = ["Rebalancing", "Rebalancing", "Rebalancing", "Stable", "Dead", "Empty"] as const
+
+/** A group's id, state and protocol. */
+export const summary = ({ groupId, state, type }: RawGroup): Port.GroupSummary => ({
+  groupId,
+  // KIP-848's Assigning and Reconciling arrive as 0, for unknown.
+  state: groupStates[state] ?? "Rebalancing",
+  protocol: type === consumerGroupType ? "consumer" : "classic"
+})
+
+/** Lends a client to one user at a time. It is made when needed, and closed when a use fails. */
+const disposable = <C>(acquire: Port.Client<C>) =>
+  Effect.map(Effect.scope, (parent) => {
+    const turn = Semaphore.makeUnsafe(1)
+    let held: { readonly client: Port.Io<C>; readonly scope: Scope.Closeable } | undefined
+    return <A>(use: (client: C) => Port.Io<A>): Port.Io<A> =>
+      turn.withPermit(
+        Effect.suspend(() => {
+          const scope = held?.scope ?? Scope.forkUnsafe(parent)
+          const client = held?.client ?? Scope.provide(acquire, scope)
+          held = undefined
+          return client.pipe(
+            Effect.flatMap((made) =>
+              Effect.tap(
+                use(made),
+                Effect.sync(() => (held = { client: Effect.succeed(made), scope }))
+              )
+            ),
+            Effect.onError(() => {
+              held = undefined
+              return Effect.forkDetach(Scope.close(scope, Exit.void), { startImmediately: true })
+            })
+          )
+        })
+      )
+  })
+
+const openConsumer = Effect.fnUntraced(function* (driver: Driver, groupId: string) {
+  let denied: Failure | undefined
+  const consumer = yield* Consumer.open(driver, Properties.consumer(groupId), {
+    committed: (code) => commits.settle(code),
+    error: (failure) => {
+      if (failure.code === Code.groupNotAuthorized) denied = failure
+    }
+  })
+  const commits: Commits.Commits = Commits.make(consumer, groupId, () => undefined)
+
+  const lookUp = (partitions: ReadonlyArray<TopicPartition>, round = 0): Port.Io<ReadonlyArray<RawCommitted>> =>
+    consumer
+      .call<ReadonlyArray<RawCommitted | Error>>("request", (done) =>
+        consumer.handle.committed(partitions, lookUpWaitsMs[round]!, done)
+      )
+      .pipe(
+        Effect.matchEffect({
+          onFailure: (failure) =>
+            denied === undefined && failure.code === Code.timedOut && round + 1 < lookUpWaitsMs.length
+              ? lookUp(partitions, round + 1)
+              : Effect.fail(consumer.explain(denied ?? failure, { action: `look up the offsets of group ${groupId}` })),
+          onSuccess: (results) => {
+            const index = results.findIndex((result) => result instanceof Error)
+            if (index < 0) return Effect.succeed(results as ReadonlyArray<RawCommitted>)
+            const { message } = results[index] as Error
+            const of = partitions[index]!
+            const attempt = { action: `look up the offset of group ${groupId} in ${label(of)}`, topic: of.topic }
+            return Effect.fail(consumer.explain({ code: codeOf(message, driver.binding.err2str), message }, attempt))
+          }
+        })
+      )
+  return { lookUp, commit: commits.commit }
+})
+
+const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<Port.Commit> =>
+  results.flatMap(({ topic, partition, offset = -1, metadata }) =>
+    offset < 0 ? [] : [{ topic, partition, offset, metadata: metadata ?? "" }]
+  )
+
+const listOffsets = (
+  admin: AdminClient.AdminClient,
+  groupId: string,
+  partitions: ReadonlyArray<TopicPartition> | undefined
+): Port.Io<ReadonlyArray<Port.Commit>> => {
+  const attempt = { action: `look up the offsets of group ${groupId}` }
+  const options = { timeout: AdminClient.timeout, requireStableOffsets: partitions !== undefined }
+  return admin
+    .request<Answer<"listConsumerGroupOffsets">>(attempt, (done) =>
+      admin.handle.listConsumerGroupOffsets([{ groupId, partitions }], options, done)
+    )
+    .pipe(
+      Effect.flatMap(([group]) => admin.whole(group!, attempt)),
+      Effect.flatMap((group) => admin.each(group.partitions, `look up the offset of group ${groupId} in`)),
+      Effect.map(toCommits)
+    )
+}
+
+const describe = (admin: AdminClient.AdminClient, groupId: string): Port.Io<Port.GroupDetails> =>
+  admin
+    .request<Answer<"describeGroups">>(
+      { action: `describe group ${groupId}` },
+      (done) => admin.handle.describeGroups([groupId], { timeout: describeTimeout }, done),
+      describeTimeout
+    )
+    .pipe(
+      Effect.map(({ groups: [group] }) => ({
+        ...summary(group!),
+        assignor: group!.partitionAssignor,
+        members: group!.members.map((member) => ({
+          memberId: member.memberId,
+          instanceId: member.groupInstanceId || undefined,
+          clientId: member.clientId,
+          host: member.clientHost,
+          assignment: member.assignment.topicPartitions.map(({ topic, partition }) => ({ topic, partition }))
+        }))
+      }))
+    )
+
+const forGroup = Effect.fnUntraced(function* (driver: Driver, groupId: string) {
+  const withConsumer = yield* disposable(openConsumer(driver, groupId))
+  const withAdmin = yield* disposable(AdminClient.open(driver))
+  const lookUp = (partitions: ReadonlyArray<TopicPartition>) => withConsumer((consumer) => consumer.lookUp(partitions))
+  const coordinatorAnswers = lookUp([])
+  const listed = (partitions?: ReadonlyArray<TopicPartition>) =>
+    withAdmin((admin) => listOffsets(admin, groupId, partitions))
+
+  return {
+    committed: (partitions: ReadonlyArray<TopicPartition> | undefined) =>
+      partitions === undefined
+        ? Effect.andThen(coordinatorAnswers, listed())
+        : Effect.flatMap(lookUp(partitions), (results) =>
+            // A consumer drops the last byte of metadata, taking it for the NUL that only this binding writes.
+            results.some(({ metadata }) => metadata !== undefined)
+              ? listed(partitions)
+              : Effect.succeed(toCommits(results))
+          ),
+    // The binding crashes the process on a description that holds an error. Listing offsets needs the same permission
+    // and the same connection, and fails safely, so it goes first.
+    describe: Effect.andThen(
+      coordinatorAnswers,
+      withAdmin((admin) => Effect.andThen(listOffsets(admin, groupId, undefined), describe(admin, groupId)))
+    ),
+    // The admin API cannot change offsets, but the broker takes a commit from outside while the group is empty.
+    setOffsets: (offsets: ReadonlyArray<Port.Commit>) =>
+      withConsumer((consumer) => Effect.andThen(consumer.lookUp([]), consumer.commit(offsets))).pipe(
+        Effect.catchReason("KafkaError", "NotOwner", () => {
+          const message = `Group ${groupId} has members, which would overwrite new offsets. Stop them first.`
+          return Effect.fail(KafkaError.make({ _tag: "GroupNotEmpty", message }))
+        })
+      )
+  }
+})
+
+/** Makes clients for a group when it is asked about, and keeps them for a moment. */
+export const make = ({ settings, ...rest }: Driver): Effect.Effect<Groups, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    const connectTimeoutMs = Math.min(settings.connectTimeoutMs, AdminClient.timeout)
+    const driver = { ...rest, settings: { ...settings, connectTimeoutMs } }
+    const groups = yield* RcMap.make({ lookup: (groupId: string) => forGroup(driver, groupId), idleTimeToLive: idleMs })
+    const on = <A>(groupId: string, use: (group: Effect.Success<ReturnType<typeof forGroup>>) => Port.Io<A>) =>
+      within(Effect.scoped(Effect.flatMap(RcMap.get(groups, groupId), use)), callMs, () =>
+        Effect.fail(
+          fromFailure({ code: Code.timedOut, message: "no answer in time" }, { action: `ask about group ${groupId}` })
+        )
+      )
+    return {
+      committed: (groupId, partitions) =>
+        partitions?.length === 0 ? Effect.succeed([]) : on(groupId, (group) => group.committed(partitions)),
+      describeGroup: (groupId) => on(groupId, (group) => group.describe),
+      setOffsets: (groupId, offsets) => on(groupId, (group) => group.setOffsets(offsets))
+    } satisfies Groups
+  })
