@@ -223,17 +223,22 @@ export class LiveClaim {
     })
   }
 
-  private readonly nextTurn = Effect.callback<void>((resume) => this.runtime.pacer.enqueue(() => resume(Effect.void)))
+  private readonly nextTurn = Effect.callback<void>((resume) => this.runtime.pacer.enqueue(() => resume(Effect.void)), {
+    blockedOn: this
+  })
 
   private get nextChange(): Effect.Effect<void> {
     const seen = this.changes
-    return Effect.callback((resume) => {
-      const sleeper = (): void => resume(Effect.void)
-      // The fiber may have yielded between deciding to wait and getting here.
-      if (this.changes !== seen) return sleeper()
-      this.sleepers.push(sleeper)
-      return Effect.sync(() => (this.sleepers = this.sleepers.filter((other) => other !== sleeper)))
-    })
+    return Effect.callback(
+      (resume) => {
+        const sleeper = (): void => resume(Effect.void)
+        // The fiber may have yielded between deciding to wait and getting here.
+        if (this.changes !== seen) return sleeper()
+        this.sleepers.push(sleeper)
+        return Effect.sync(() => (this.sleepers = this.sleepers.filter((other) => other !== sleeper)))
+      },
+      { blockedOn: this }
+    )
   }
 
   private wake(): void {

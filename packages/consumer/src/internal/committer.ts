@@ -67,13 +67,16 @@ export class Committer {
         .filter((holding) => holding.isDirty)
         .map((holding) => ({ holding, revision: holding.revision }))
       if (wants.length === 0) return Effect.void
-      const acknowledged = Effect.callback<void, KafkaError.KafkaError>((resume) => {
-        const waiter = { wants, resume }
-        const outcome = outcomeOf(waiter)
-        if (outcome !== undefined) return resume(outcome)
-        this.waiters.add(waiter)
-        return Effect.sync(() => this.waiters.delete(waiter))
-      })
+      const acknowledged = Effect.callback<void, KafkaError.KafkaError>(
+        (resume) => {
+          const waiter = { wants, resume }
+          const outcome = outcomeOf(waiter)
+          if (outcome !== undefined) return resume(outcome)
+          this.waiters.add(waiter)
+          return Effect.sync(() => this.waiters.delete(waiter))
+        },
+        { blockedOn: this }
+      )
       return Effect.andThen(this.wanted.open, acknowledged).pipe(
         Effect.timeoutOrElse({ duration: this.options.timeoutMs, orElse: () => this.giveUp(holdings) })
       )
