@@ -28,6 +28,7 @@ const quick = {
   "group.consumer.session.timeout.ms": 6000,
   "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
   "offsets.topic.num.partitions": 1,
+  "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
   "transaction.state.log.num.partitions": 1
 }
 

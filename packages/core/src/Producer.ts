@@ -74,6 +74,9 @@ export interface Options {
   readonly tracing?: boolean | undefined
 }
 
+/** The `transactionTimeout` of a producer that names none. */
+export const defaultTransactionTimeout: Duration.Input = "1 minute"
+
 const resolveTransaction = (options: Options): Port.ProducerOptions["transaction"] => {
   if (options.transactionalId === undefined) {
     if (options.transactionTimeout === undefined) return undefined
@@ -81,7 +84,7 @@ const resolveTransaction = (options: Options): Port.ProducerOptions["transaction
   }
   return {
     id: Check.id("transactionalId", options.transactionalId),
-    timeoutMs: Check.millis("transactionTimeout", options.transactionTimeout ?? "1 minute", 1000)
+    timeoutMs: Check.millis("transactionTimeout", options.transactionTimeout ?? defaultTransactionTimeout, 1000)
   }
 }
 

@@ -14,6 +14,7 @@ import type { TransactionalOptions } from "../Handler.ts"
 import type { Session } from "../Session.ts"
 import { batchingOf } from "./batching.ts"
 import { backOff, persist } from "./retry.ts"
+import { makeTransactor, overrunOf } from "./transactor.ts"
 
 type Failure = KafkaError.KafkaError
 
@@ -32,14 +33,14 @@ export const makeRelay = <E, R>(
       batchingOf(options)
       return options
     })
-    const producer = yield* Producer.make(producerOptions)
+    const transact = yield* makeTransactor(producerOptions)
     const admin = yield* Kafka.use((kafka) => kafka.admin)
 
     // A commit that timed out may have happened, and only the broker knows. An empty transaction ends the open one.
     const wasCommitted = (groupId: string, { offset, partition, topic }: Message): Io<boolean> =>
       persist(
         `end a transaction for ${Partition.label({ topic, partition })}`,
-        producer.transaction(Effect.void).pipe(
+        transact(() => Effect.void).pipe(
           Effect.andThen(admin.committed(groupId, [{ topic, partition }])),
           Effect.map(([commit]) => commit !== undefined && commit.offset > offset)
         )
@@ -48,9 +49,13 @@ export const makeRelay = <E, R>(
     return Effect.fnUntraced(function* (session: Session, claim: Claim) {
       const watch = yield* claim.watchCalls
       let failures = 0
+      let overruns = 0
       let mustReadAgain = true
 
       const recover = Effect.fnUntraced(function* (error: Failure, last: Message) {
+        const fenced = overrunOf(error)
+        // Once may be a pause of the process; twice is a batch that will never fit in the time.
+        if (fenced !== undefined && ++overruns > 1) return yield* fenced
         if (++failures === 3) {
           yield* Effect.logWarning(`Still trying a transaction for ${Partition.label(claim)}: ${error.message}`)
         }
@@ -60,17 +65,17 @@ export const makeRelay = <E, R>(
 
       const relay = Effect.fnUntraced(function* (messages: NonEmptyReadonlyArray<Message>) {
         const last = messages.at(-1)!
-        const output = watch(
-          messages[0],
-          Effect.suspend(() => f(messages, producer))
-        )
-        yield* Effect.provideService(output, Producer.Producer, producer).pipe(
-          Effect.andThen(session.addToTransaction(producer, last)),
-          producer.transaction,
-          Effect.catchIf(isTransient, (error) => recover(error as Failure, last))
-        )
+        const body = (producer: Producer.Service) =>
+          watch(
+            messages[0],
+            Effect.suspend(() => f(messages, producer))
+          ).pipe(
+            Effect.provideService(Producer.Producer, producer),
+            Effect.andThen(session.addToTransaction(producer, last))
+          )
+        yield* Effect.catchIf(transact(body), isTransient, (error) => recover(error as Failure, last))
         if (mustReadAgain) return false
-        failures = 0
+        failures = overruns = 0
         yield* session.markMessage(last)
         return true
       })
