@@ -3,15 +3,32 @@ import { assignment } from "./assignment.ts"
 import { batches } from "./batches.ts"
 import { concurrency } from "./concurrency.ts"
 import { commits } from "./commits.ts"
+import { deadLetters } from "./deadLetters.ts"
 import { flow } from "./flow.ts"
 import type { Target } from "./harness.ts"
 import { lifecycle } from "./lifecycle.ts"
+import { visibility } from "./visibility.ts"
+import { overruns } from "./overruns.ts"
 import { positions } from "./positions.ts"
 import { rebalancing } from "./rebalancing.ts"
+import { typed } from "./typed.ts"
 
 /** Everything that a consumer promises, on one cluster. */
 export const consumerConformance = (name: string, target: Target) =>
   describe.concurrent(name, () => {
-    for (const part of [assignment, rebalancing, lifecycle, commits, positions, flow, concurrency, batches])
+    for (const part of [
+      assignment,
+      rebalancing,
+      lifecycle,
+      commits,
+      positions,
+      flow,
+      concurrency,
+      batches,
+      typed,
+      deadLetters,
+      overruns,
+      visibility
+    ])
       part(target)
   })

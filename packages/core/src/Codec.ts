@@ -1,7 +1,9 @@
 /** How a key or a value turns into bytes and back; `Topic.make` puts two codecs together. */
+import * as Cause from "effect/Cause"
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
+import type { Issue } from "effect/SchemaIssue"
 import * as SchemaParser from "effect/SchemaParser"
 import { describeIssue } from "./internal/schemaIssues.ts"
 import type * as Producer from "./Producer.ts"
@@ -84,23 +86,35 @@ export const text: Codec<string> = makeEffect({
     typeof value === "string" && value.isWellFormed() ? Effect.succeed(value) : malformed("it is not well-formed text")
 })
 
+const isOverflow = (defect: unknown): boolean => defect instanceof RangeError && defect.message.includes("call stack")
+
+const conforming =
+  <A, R>(parse: (input: unknown) => Effect.Effect<A, Issue, R>) =>
+  (input: unknown): Effect.Effect<A, Malformed, R> =>
+    Effect.catchCause(
+      Effect.suspend(() => parse(input)),
+      (cause) =>
+        // As a defect, one deeply nested message would stop its consumer with no way to set it aside.
+        isOverflow(Cause.squash(cause))
+          ? malformed("it is nested too deeply")
+          : Effect.failCause(Cause.map(cause, (issue) => new Malformed({ reason: describeIssue(issue) })))
+    )
+
 /** JSON in the form that `Schema.toCodecJson` gives the schema, so that dates and bigints make the round trip. */
 export const json = <S extends Schema.Constraint>(
   schema: S
 ): Codec<S["Type"], never, S["DecodingServices"] | S["EncodingServices"]> => {
   const asJson = Schema.toCodecJson(schema)
-  const fromJson = SchemaParser.decodeUnknownEffect(asJson)
-  const toJson = SchemaParser.encodeUnknownEffect(asJson)
-  const mismatch = (issue: Parameters<typeof describeIssue>[0]): Malformed =>
-    new Malformed({ reason: describeIssue(issue) })
+  const fromJson = conforming(SchemaParser.decodeUnknownEffect(asJson))
+  const toJson = conforming(SchemaParser.encodeUnknownEffect(asJson))
   return makeEffect({
     decode: (bytes) =>
       Effect.flatMapEager(
         orMalformed("it is not valid JSON in UTF-8", (): unknown => JSON.parse(utf8WithoutMark.decode(bytes))),
-        (parsed) => Effect.mapErrorEager(fromJson(parsed), mismatch)
+        fromJson
       ),
     encode: (value: S["Type"]) =>
-      Effect.flatMapEager(Effect.mapErrorEager(toJson(value), mismatch), (encoded) =>
+      Effect.flatMapEager(toJson(value), (encoded) =>
         orMalformed("it cannot be written as JSON", () => JSON.stringify(encoded))
       )
   })
