@@ -57,10 +57,14 @@ export interface Constructor {
 const constructor = (perPartition: boolean): Constructor =>
   ((lifecycle: Lifecycle<unknown>): Handler => ({
     build: Check.run(() => {
-      for (const field of ["consumeClaim", "setup", "cleanup"] as const) {
-        if (field === "consumeClaim" || lifecycle[field] !== undefined) checkFunction(field, lifecycle?.[field])
+      // oxlint-disable-next-line typescript/unbound-method -- each is called with the lifecycle as its `this`.
+      const { cleanup, consumeClaim, setup } = lifecycle ?? {}
+      const checked = {
+        consumeClaim: checkFunction("consumeClaim", consumeClaim, lifecycle),
+        ...(setup !== undefined && { setup: checkFunction("setup", setup, lifecycle) }),
+        ...(cleanup !== undefined && { cleanup: checkFunction("cleanup", cleanup, lifecycle) })
       }
-      return { lifecycle, perPartition, commitsMarks: true }
+      return { lifecycle: checked, perPartition, commitsMarks: true }
     })
   })) as unknown as Constructor
 
@@ -93,8 +97,8 @@ export const eachMessage = <E, R>(
   options: EachMessageOptions = {}
 ): Handler<E, R> => ({
   build: Effect.flatMap(
-    Check.run(() => (checkFunction("f", f), poolingOf(options))),
-    (pooling) => own({ consumeClaim: pooling === undefined ? inOrder(f) : makePool(f, pooling) })
+    Check.run(() => ({ call: checkFunction("f", f), pooling: poolingOf(options) })),
+    ({ call, pooling }) => own({ consumeClaim: pooling === undefined ? inOrder(call) : makePool(call, pooling) })
   )
 })
 
@@ -103,20 +107,21 @@ export const eachBatch = <E, R>(
   f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
   options: BatchOptions = {}
 ): Handler<E, R> => ({
-  build: Effect.andThen(
+  build: Effect.flatMap(
     Check.run(() => {
-      checkFunction("f", f)
       Check.options("eachBatch options", options, batchOptionNames)
       batchingOf(options)
+      return checkFunction("f", f)
     }),
-    own({
-      consumeClaim: (session, claim) =>
-        Stream.runForEach(claim.batchesOf(options), (messages) => {
-          // Taken first, in case `f` sorts or empties the array.
-          const last = messages.at(-1)!
-          return Effect.flatMap(f(messages), () => session.markMessage(last))
-        })
-    })
+    (call) =>
+      own({
+        consumeClaim: (session, claim) =>
+          Stream.runForEach(claim.batchesOf(options), (messages) => {
+            // Taken first, in case `f` sorts or empties the array.
+            const last = messages.at(-1)!
+            return Effect.flatMap(call(messages), () => session.markMessage(last))
+          })
+      })
   )
 })
 
@@ -132,8 +137,8 @@ export const transactional = <E, R>(
   options: TransactionalOptions
 ): Handler<E, Exclude<R, Producer.Producer> | Kafka> => ({
   build: Effect.gen(function* () {
-    yield* Check.run(() => checkFunction("f", f))
-    return { ...(yield* own({ consumeClaim: yield* makeRelay(f, options) })), commitsMarks: false }
+    const call = yield* Check.run(() => checkFunction("f", f))
+    return { ...(yield* own({ consumeClaim: yield* makeRelay(call, options) })), commitsMarks: false }
   })
 })
 

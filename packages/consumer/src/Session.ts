@@ -13,7 +13,7 @@ export type EndCause =
   | { readonly _tag: "Failed"; readonly cause: Cause.Cause<unknown> }
 
 /** A message from a claim, as it came or as `Topic.decode` gave it. */
-export type Markable = Omit<Message, "key" | "value">
+export type Markable = Omit<Message, "key" | "value"> & { readonly key?: unknown; readonly value?: unknown }
 
 /** A fixed set of claims; once it is lost or over, its marks are ignored and its other calls fail with `NotOwner`. */
 export interface Session {

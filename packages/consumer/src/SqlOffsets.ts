@@ -63,10 +63,10 @@ export const eachBatch = <E, R>(
   Handler.unwrap(
     Effect.gen(function* () {
       const settings = yield* Check.run(() => {
-        checkFunction("f", f)
         Check.options("SqlOffsets options", options, ["table", "retry", "idleTimeout", ...batchOptionNames])
         batchingOf(options)
         return {
+          f: checkFunction("f", f),
           batches: { maxSize: options.maxSize, maxWait: options.maxWait },
           retrying: retryingOf<E, Exclude<R, Scope.Scope>>(options.retry),
           idleMs: idleMsOf(options.idleTimeout)
@@ -75,7 +75,7 @@ export const eachBatch = <E, R>(
       const table = yield* makeOffsetTable(options.table)
       // Before joining, so that a missing table disturbs no group, and outside `retry`, which would hide it.
       yield* Effect.catchTag(table.probe, "SqlError", (error) => (options.retry ? Effect.void : Effect.fail(error)))
-      const scoped = (messages: NonEmptyReadonlyArray<Message>) => Effect.scoped(f(messages))
+      const scoped = (messages: NonEmptyReadonlyArray<Message>) => Effect.scoped(settings.f(messages))
       return Handler.perPartition(yield* makeStoredClaims({ ...settings, f: scoped, table }))
     })
   ) as Handler.Handler<E | SqlError | KafkaError, Exclude<R, Scope.Scope> | SqlClient | Kafka>

@@ -1,0 +1,69 @@
+// The type checker is what runs these.
+import { type Claim, ConsumerGroup, Consumers, Handler, type Session, Tracing } from "@effect-sarama/consumer"
+import { type Kafka, type KafkaError, type Message, Producer } from "@effect-sarama/core"
+import { expectTypeOf, it } from "@effect/vitest"
+import { Context, Effect, type Layer, Stream } from "effect"
+
+class Ledger extends Context.Service<Ledger, number>()("Ledger") {}
+class Mail extends Context.Service<Mail, string>()("Mail") {}
+const bill = (_message: Message.Message) => Effect.andThen(Ledger, Effect.fail("declined" as const))
+
+it("infers the state, each function's errors and services, and leaves Scope out", () => {
+  const handler = Handler.make({
+    setup: () => Effect.acquireRelease(Effect.succeed({ seen: 0 }), () => Effect.void),
+    consumeClaim: (session, claim, state) => {
+      expectTypeOf(state).toEqualTypeOf<{ seen: number }>()
+      return Stream.runForEach(claim.messages, (message) => Effect.andThen(bill(message), session.markMessage(message)))
+    },
+    cleanup: (_, state) => Effect.andThen(Mail, Effect.fail(state.seen))
+  })
+  expectTypeOf(handler).toEqualTypeOf<Handler.Handler<"declined" | number, Ledger | Mail>>()
+})
+
+it("needs no setup", () => {
+  const handler = Handler.perPartition({ consumeClaim: (_, claim) => Stream.runForEach(claim.messages, bill) })
+  expectTypeOf(handler).toEqualTypeOf<Handler.Handler<"declined", Ledger>>()
+})
+
+it("takes a class, or a value typed as a Lifecycle", () => {
+  class Billing implements Handler.Lifecycle<number, "declined", Ledger> {
+    setup() {
+      return Effect.succeed(0)
+    }
+    consumeClaim(_: Session.Session, claim: Claim.Claim, _state: number) {
+      return Stream.runForEach(claim.messages, bill)
+    }
+  }
+  const lifecycle: Handler.Lifecycle<number, "declined", Ledger> = new Billing()
+  expectTypeOf(Handler.make(new Billing())).toEqualTypeOf<Handler.Handler<"declined", Ledger>>()
+  expectTypeOf(Handler.make(lifecycle)).toEqualTypeOf<Handler.Handler<"declined", Ledger>>()
+})
+
+it("lets errors and services flow out of every kind of handler", () => {
+  const handler = Handler.unwrap(
+    Effect.as(Effect.andThen(Mail, Effect.scope), Handler.eachMessage(Tracing.traced(bill)))
+  )
+  expectTypeOf(handler).toEqualTypeOf<Handler.Handler<"declined", Ledger | Mail>>()
+  expectTypeOf(
+    Handler.transactional(() => Effect.andThen(Producer.Producer, Mail), { transactionalId: "t" })
+  ).toEqualTypeOf<Handler.Handler<never, Mail | Kafka.Kafka>>()
+  Handler.eachBatch(
+    Tracing.traced((messages) => Effect.succeed(expectTypeOf(messages[0]).toEqualTypeOf<Message.Message>()))
+  )
+
+  const layer = ConsumerGroup.serve({ groupId: "g", topics: ["orders"] }, handler)
+  type Errors = "declined" | KafkaError.KafkaError
+  expectTypeOf(layer).toEqualTypeOf<Layer.Layer<never, Errors, Consumers.Consumers | Kafka.Kafka | Ledger | Mail>>()
+  expectTypeOf(Consumers.launch(layer)).toEqualTypeOf<Effect.Effect<never, Errors, Kafka.Kafka | Ledger | Mail>>()
+})
+
+it("forbids mixing the protocols' options", () => {
+  expectTypeOf({ groupId: "g", protocol: "consumer", assignor: "range" } as const).toExtend<ConsumerGroup.Options>()
+  expectTypeOf({
+    groupId: "g",
+    protocol: "consumer",
+    assignor: "roundrobin"
+  } as const).not.toExtend<ConsumerGroup.Options>()
+  expectTypeOf({ groupId: "g", protocol: "consumer", sessionTimeout: 1 } as const).not.toExtend<ConsumerGroup.Options>()
+  expectTypeOf({ groupId: "g", assignor: "uniform" } as const).not.toExtend<ConsumerGroup.Options>()
+})
