@@ -7,8 +7,8 @@ import { Cause, Effect, Exit, Fiber, type Layer, Logger, type Scope, Stream } fr
 import { randomUUID } from "node:crypto"
 
 /** A cluster to run the suite on. */
-export interface Target {
-  readonly layer: Layer.Layer<Kafka.Kafka, unknown>
+export interface Target<R = never> {
+  readonly layer: Layer.Layer<Kafka.Kafka | R, unknown>
   /** Removes a member from its group behind its back. It runs with the services of `layer`. */
   readonly evict: (groupId: string, memberId: string) => Effect.Effect<void, unknown, any>
 }
@@ -29,7 +29,7 @@ export const until = <A, E = never, R = never>(what: string, state: (() => A) | 
   Effect.gen(function* () {
     while (true) {
       const value = Effect.isEffect(state) ? yield* state : state()
-      if (value) return value as NonNullable<A>
+      if (value) return value
       yield* Effect.sleep(Effect.isEffect(state) ? 20 : 5)
     }
   }).pipe(Effect.timeoutOrElse({ duration: "50 seconds", orElse: () => Effect.die(`Never saw: ${what}`) }))
@@ -147,8 +147,7 @@ const makeWorld = Effect.fnUntraced(function* (
           .toSorted()
           .join(";")
       if (group.state !== "Stable" || !agree) return undefined
-      if (protocol)
-        assert.deepStrictEqual({ protocol: group.protocol, assignor: group.assignor }, protocol.reported as never)
+      if (protocol) assert.deepStrictEqual({ protocol: group.protocol, assignor: group.assignor }, protocol.reported)
       return statuses.map((status) => status.claims.map((claim) => claim.partition))
     })
     return yield* until(`${members.length} members with ${total} partitions`, shares)
@@ -190,14 +189,14 @@ const makeWorld = Effect.fnUntraced(function* (
 
 export type World = Effect.Success<ReturnType<typeof makeWorld>>
 
-type Body<Args extends Array<unknown>> = (
+type Body<Args extends Array<unknown>, R> = (
   world: World,
   ...args: Args
-) => Generator<Effect.Effect<any, any, Kafka.Kafka | Scope.Scope>, void, any>
+) => Generator<Effect.Effect<any, any, Kafka.Kafka | Scope.Scope | R>, void>
 
 /** Declares tests on a target, each with a topic of so many partitions and a group of its own. */
-export const testsOn = (target: Target) => {
-  const declare = (name: string, partitions: number, protocol: Protocol | undefined, body: Body<[]>) =>
+export const testsOn = <R = never>(target: Target<R>) => {
+  const declare = (name: string, partitions: number, protocol: Protocol | undefined, body: Body<[], R>) =>
     it.live(
       name,
       () => {
@@ -215,12 +214,12 @@ export const testsOn = (target: Target) => {
       90_000
     )
   return {
-    test: (name: string, partitions: number, body: Body<[]>) => declare(name, partitions, undefined, body),
+    test: (name: string, partitions: number, body: Body<[], R>) => declare(name, partitions, undefined, body),
     /** Runs under each protocol; `settle` asserts that the broker reports it. */
     underEach: (
       name: string,
       partitions: number,
-      body: Body<[Protocol]>,
+      body: Body<[Protocol], R>,
       among: ReadonlyArray<Protocol> = protocols
     ) => {
       for (const protocol of among)
