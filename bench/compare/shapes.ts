@@ -1,0 +1,94 @@
+/** What is in each topic, and what a handler does with it. */
+
+/** The content of a topic. Every partition repeats one cycle of records. */
+export interface Log {
+  readonly messages: number
+  readonly partitions: number
+  readonly valueBytes: number
+  readonly headers: number
+  /** Distinct keys in a cycle. */
+  readonly keys: number
+  /** Messages in a record batch. */
+  readonly perBatch: number
+  readonly compression: "none" | "lz4" | "zstd"
+}
+
+/** Every handler reads key and value; the rest is by `work`. Under "produce" the contender writes instead. */
+export type Work = "read" | "headers" | "json" | "sleep" | "delay" | "produce"
+
+/** One workload, and the contenders that run it by default. */
+export interface Shape {
+  readonly title: string
+  readonly log: Log
+  readonly work: Work
+  readonly contenders: ReadonlyArray<string>
+}
+
+/** The length of a cycle. */
+export const cycle = 1000
+
+/** How long a handler sleeps under "sleep". */
+export const sleepMs = 5
+
+const small: Log = {
+  messages: 15_000_000,
+  partitions: 6,
+  valueBytes: 100,
+  headers: 0,
+  keys: cycle,
+  perBatch: 100,
+  compression: "none"
+}
+const medium: Log = { ...small, messages: 4_800_000, valueBytes: 512 }
+const withHeaders: Log = { ...medium, headers: 3 }
+const onePartition: Log = { ...small, partitions: 1 }
+
+const ours = ["kafka/eachMessage", "direct/eachMessage"]
+const quickPeers = ["kafkajs/eachBatch/tuned", "platformatic/tuned"]
+const field = [...ours, ...quickPeers, "sarama/tuned"]
+const keyed = ["kafka/eachMessage", "kafka/byKey"]
+
+const shape = (title: string, log: Log, work: Work, contenders: ReadonlyArray<string>): Shape => ({
+  title,
+  log,
+  work,
+  contenders
+})
+
+/** Every shape by name. Neighbours that have the same `log` object share a topic. */
+export const shapes: Readonly<Record<string, Shape>> = {
+  small: shape("100 B", small, "read", [
+    ...field,
+    ...["eachBatch", "messages", "batches", "byKey"].map((mode) => `direct/${mode}`),
+    "kafka/eachBatch",
+    "kafka/messages",
+    "confluent/bare",
+    "confluent/eachMessage",
+    "confluent/eachMessage/tuned",
+    "confluent/eachBatch",
+    "confluent/eachBatch/tuned",
+    "kafkajs/eachMessage",
+    "kafkajs/eachBatch",
+    "platformatic",
+    "effect-kafka/confluent",
+    "effect-kafka/kafkajs",
+    "sarama"
+  ]),
+  json: shape("100 B, decoded as JSON", small, "json", [...ours, "platformatic/tuned"]),
+  wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", field),
+  narrow: shape("100 B, 1 partition", onePartition, "read", [...ours, "platformatic/tuned"]),
+  manyKeys: shape("5 ms of work, 1 partition, 1,000 keys", onePartition, "sleep", keyed),
+  oneKey: shape("5 ms of work, 1 partition, 1 key", { ...onePartition, messages: 10_000, keys: 1 }, "sleep", keyed),
+  single: shape("100 B, batches of one message", { ...small, messages: 1_800_000, perBatch: 1 }, "read", field),
+  medium: shape("512 B, 3 headers unread", withHeaders, "read", [...field, "confluent/bare"]),
+  headers: shape("512 B, 3 headers read", withHeaders, "headers", ["direct/eachMessage", ...quickPeers]),
+  large: shape("4 KiB", { ...small, messages: 720_000, valueBytes: 4096 }, "read", [...field, "confluent/bare"]),
+  lz4: shape("512 B, lz4", { ...medium, compression: "lz4" }, "read", field),
+  zstd: shape("512 B, zstd", { ...medium, compression: "zstd" }, "read", field),
+  delay: shape("500 messages a second", { ...small, messages: 0, perBatch: 1 }, "delay", [...ours, "confluent/bare"]),
+  produce: shape("Producing 100 B", { ...small, messages: 0 }, "produce", [
+    "kafka/send",
+    "kafka/sendAll",
+    "confluent/produce"
+  ])
+}
