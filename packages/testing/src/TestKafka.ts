@@ -12,14 +12,13 @@ import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
-import { Cluster } from "./internal/cluster.ts"
+import { Cluster, defaults } from "./internal/cluster.ts"
 import * as Controls from "./internal/controls.ts"
 import type * as Faults from "./internal/faults.ts"
 import type { Counts } from "./internal/requests.ts"
 import * as Runtime from "./internal/runtime.ts"
-import { maxPartitions } from "./internal/topics.ts"
+import { topicsOf } from "./internal/topics.ts"
 
 /** What `Producer.send` takes, less the topic. */
 export type TestRecord = Omit<Producer.ProducerRecord, "topic">
@@ -130,20 +129,15 @@ export interface Options {
 const build = (runtime: Runtime.Runtime, options: Options): Cluster => {
   Check.options("TestKafka options", options, ["topics", "connectTimeout", "consumerSessionTimeout", "patience"])
   const cluster = new Cluster(runtime, {
-    connectTimeoutMs: Check.millis("connectTimeout", options.connectTimeout ?? "30 seconds", 1),
-    consumerSessionTimeoutMs: Check.millis("consumerSessionTimeout", options.consumerSessionTimeout ?? "45 seconds", 1),
-    patienceMs: Check.millis("patience", options.patience ?? "1 second", 1, Infinity)
+    connectTimeoutMs: Check.millis("connectTimeout", options.connectTimeout ?? defaults.connectTimeoutMs, 1),
+    consumerSessionTimeoutMs: Check.millis(
+      "consumerSessionTimeout",
+      options.consumerSessionTimeout ?? defaults.consumerSessionTimeoutMs,
+      1
+    ),
+    patienceMs: Check.millis("patience", options.patience ?? defaults.patienceMs, 1, Infinity)
   })
-  const { topics = {} } = options
-  if (!Predicate.isObject(topics) || Symbol.iterator in topics) {
-    throw Check.expected("topics", "an object of names and partition counts, such as { orders: 6 }", topics)
-  }
-  for (const [name, count] of Object.entries(topics)) {
-    const partitions = Check.integer(`topics.${name}`, count, 1, maxPartitions)
-    if (!cluster.topics.create({ name: Check.topic("topics", name), partitions })) {
-      throw Check.invalid("topics", `names ${name.trim()} twice`)
-    }
-  }
+  for (const [name, partitions] of topicsOf(options.topics ?? {})) cluster.topics.create({ name, partitions })
   return cluster
 }
 

@@ -1,4 +1,4 @@
-import type { Port } from "@effect-sarama/core/Port"
+import type { Client, Member as MemberPort, MemberOptions, Port } from "@effect-sarama/core/Port"
 import * as Admin from "./admin.ts"
 import { Group } from "./coordinator.ts"
 import { Member } from "./member.ts"
@@ -15,6 +15,9 @@ export interface Settings {
   readonly consumerSessionTimeoutMs: number
   readonly patienceMs: number
 }
+
+/** The settings of a cluster that is given none. */
+export const defaults: Settings = { connectTimeoutMs: 30_000, consumerSessionTimeoutMs: 45_000, patienceMs: 1000 }
 
 /** All the state of one in-memory cluster. */
 export class Cluster {
@@ -59,15 +62,20 @@ export class Cluster {
     return `${prefix}-${number}`
   }
 
+  /** Connects a member, and tells of it in the very step in which it joins. */
+  join(options: MemberOptions, onMade?: (member: Member) => void): Client<MemberPort> {
+    return this.network.connect(() => {
+      const member = new Member(this, options)
+      onMade?.(member)
+      return { client: member.port, close: () => member.close() }
+    })
+  }
+
   /** The port for the code under test. */
   port(): Port {
     const { network } = this
     return {
-      member: (options) =>
-        network.connect(() => {
-          const member = new Member(this, options)
-          return { client: member.port, close: () => member.close() }
-        }),
+      member: (options) => this.join(options),
       reader: (options) => network.connect(() => Reader.open(this, options)),
       producer: (options) => network.connect(() => Producer.open(this, network, options)),
       admin: network.connect(() => Admin.open(this))

@@ -61,8 +61,7 @@ const round = <E, R>(cluster: Cluster, { handler, topics, ...options }: ConsumeA
     let member: Member | undefined
     const tapped: Port = {
       ...port,
-      member: (asked) =>
-        Effect.tap(port.member(asked), (made) => Effect.sync(() => (member = made.membership as Member)))
+      member: (asked) => cluster.join(asked, (made) => (member = made))
     }
     const group = yield* Effect.provideService(ConsumerGroup.make(options), Kafka, tapped)
     const isolation = yield* Check.run(() => isolationOf(options.isolation))

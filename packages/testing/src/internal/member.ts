@@ -18,6 +18,8 @@ export class Member implements Peer {
   readonly options: Port.MemberOptions
   readonly group: Group
   readonly port: Port.Member
+  /** Hears of an eviction when the group decides it. */
+  onEvicted: (() => void) | undefined
   private readonly cluster: Cluster
   private readonly connection: Connection
   private readonly heartbeats: Pulse
@@ -26,6 +28,7 @@ export class Member implements Peer {
   private events: Array<Port.MemberEvent> = []
   private failure: KafkaError.KafkaError | undefined
   private cancelOutage: Cancel | undefined
+  private cancelNotice: Cancel | undefined
   private settled = false
   // Commits are refused from an eviction until the assignment after it has been taken.
   private standing: "member" | "evicted" | "outside" | "rejoined" = "member"
@@ -78,7 +81,7 @@ export class Member implements Peer {
 
   /** Whether it has dealt with every event, and its sessions have started. */
   get isSettled(): boolean {
-    return this.settled && this.events.length === 0 && this.standing === "member"
+    return this.settled && this.events.length === 0 && this.standing === "member" && this.cancelNotice === undefined
   }
 
   /** The next offset to handle in a partition that it claims. */
@@ -107,8 +110,20 @@ export class Member implements Peer {
 
   evicted(): void {
     if (this.standing === "evicted" || this.standing === "outside") return
+    if (this.cancelNotice === undefined) this.onEvicted?.()
+    this.cancelNotice?.()
+    this.cancelNotice = undefined
     this.standing = "evicted"
     this.push({ _tag: "Lost" })
+  }
+
+  /** Puts it out of the group, of which it hears only so much later, or from a refused commit. False if it is not in. */
+  evictUnawares(ms: number): boolean {
+    if (this.refusal() !== undefined) return false
+    this.onEvicted?.()
+    this.group.remove(this)
+    this.cancelNotice = this.cluster.runtime.after(ms, () => this.evicted())
+    return true
   }
 
   refused(error: KafkaError.KafkaError): void {
@@ -116,6 +131,7 @@ export class Member implements Peer {
     this.failure = error
     this.heartbeats.stop()
     this.cancelOutage?.()
+    this.cancelNotice?.()
     this.cluster.network.watchers.delete(this.networkChanged)
     this.cluster.members.delete(this)
     this.cluster.changes.notify()

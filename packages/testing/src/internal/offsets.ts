@@ -11,6 +11,8 @@ export interface Written {
 
 /** One group's committed offsets. They are kept by log, so they go with a deleted topic. */
 export class Offsets {
+  /** Hears of each offset that takes effect. */
+  onStored: ((commit: Commit) => void) | undefined
   private readonly stored = new Map<Log, Written>()
   private readonly pending = new Set<Written>()
   private written = 0
@@ -26,7 +28,9 @@ export class Offsets {
   /** As on a broker, the offset written last wins, even over a transaction that ends later. */
   settle(written: Written, committed: boolean): void {
     this.pending.delete(written)
-    if (committed && written.order > (this.stored.get(written.log)?.order ?? -1)) this.stored.set(written.log, written)
+    if (!committed || written.order < (this.stored.get(written.log)?.order ?? -1)) return
+    this.stored.set(written.log, written)
+    this.onStored?.(written.commit)
   }
 
   /** Whether an open transaction may still replace the offset of a partition with one of these labels. */

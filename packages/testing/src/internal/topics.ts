@@ -2,6 +2,7 @@ import * as Check from "@effect-sarama/core/Check"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { MemberOptions, TopicSpec } from "@effect-sarama/core/Port"
+import * as Predicate from "effect/Predicate"
 import { Log } from "./log.ts"
 
 /** The most partitions that a topic may have; a broker refuses to create more at once. */
@@ -79,3 +80,18 @@ export const outOfRange = (log: Log, offset: number): KafkaError.KafkaError =>
     offset,
     message: `Offset ${offset} is not in ${Partition.label(log)}, which starts at ${log.start} and ends at ${log.end}.`
   })
+
+/** The option `topics`, validated: names and their numbers of partitions. */
+export const topicsOf = (topics: Readonly<Record<string, number>>): Map<string, number> => {
+  if (!Predicate.isObject(topics) || Symbol.iterator in topics) {
+    throw Check.expected("topics", "an object of names and partition counts, such as { orders: 6 }", topics)
+  }
+  const counts = new Map<string, number>()
+  for (const [given, count] of Object.entries(topics)) {
+    const partitions = Check.integer(`topics.${given}`, count, 1, maxPartitions)
+    const name = Check.topic("topics", given)
+    if (counts.has(name)) throw Check.invalid("topics", `names ${name} twice`)
+    counts.set(name, partitions)
+  }
+  return counts
+}

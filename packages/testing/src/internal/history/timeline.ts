@@ -41,13 +41,12 @@ export const excerpt = (entries: ReadonlyArray<Entry>, end: number, { member, of
     entries.flatMap((entry) => (entry._tag === "Opened" && entry.claims.some(isOurs) ? keyOf(entry) : []))
   )
   const narrow = (entry: Entry): Entry | undefined => {
-    if (entry._tag === "Note") return entry
+    if (entry._tag === "Note" || entry._tag === "Crashed" || entry._tag === "Evicted") return entry
     if (entry._tag === "Committed" || entry._tag === "Stored") {
       const offsets = entry.offsets.filter(isOurs)
       return offsets.length > 0 ? { ...entry, offsets } : undefined
     }
-    if (of === undefined)
-      return member === undefined || (entry.member === member && !isRoutine(entry)) ? entry : undefined
+    if (of === undefined) return entry.member === member ? entry : undefined
     if (entry._tag === "SetUp" || entry._tag === "Reading" || entry._tag === "ClaimEnded") return undefined
     if ("topic" in entry) return isOurs(entry) ? entry : undefined
     return !("session" in entry) || sessions.has(keyOf(entry)) ? entry : undefined

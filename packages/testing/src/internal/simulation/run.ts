@@ -1,0 +1,200 @@
+import type { Kafka } from "@effect-sarama/core/Kafka"
+import type * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Partition from "@effect-sarama/core/Partition"
+import * as Cause from "effect/Cause"
+import type * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
+import * as History from "../../History.ts"
+import type { FaultKind, Outcome, SimulationError } from "../../Simulation.ts"
+import { TestKafka } from "../../TestKafka.ts"
+import { excerpt } from "../history/timeline.ts"
+import { backlog } from "../waiting.ts"
+import { Fleet } from "./fleet.ts"
+import type { Deadlock } from "./loop.ts"
+import type { Settings } from "./settings.ts"
+import { Storm } from "./storm.ts"
+import { makeWorld, type World } from "./world.ts"
+
+/** What went wrong in a run. */
+export type Finding = Pick<SimulationError, "rule" | "reason" | "timeline" | "cause">
+
+/** How one run went. */
+export interface Result {
+  readonly finding: Finding | undefined
+  readonly entries: ReadonlyArray<History.Entry>
+  readonly struck: ReadonlyArray<FaultKind>
+  readonly elapsedMs: number
+}
+
+const pollMs = 1000
+// The last flush of a member may leave more to do, such as a seek or new input.
+const mostRounds = 4
+
+const deadlocks = (patienceMs: number): Record<Deadlock, string> => ({
+  outside:
+    `A fiber has waited ${patienceMs} ms of real time for a promise or a callback, and virtual time stands still ` +
+    `meanwhile. Wait with Effect's own tools (Effect.sleep, Deferred, Queue), or raise patience for slow I/O.`,
+  spinning: "The fibers keep running, but no partition gets further. Look for a loop or a retry that never sleeps.",
+  idle: "Every fiber waits for another, and none for time. Look at what services and check wait for."
+})
+
+class Run {
+  struck: ReadonlyArray<FaultKind> = []
+  private readonly world: World
+  private fleet: Fleet | undefined
+
+  constructor(world: World) {
+    this.world = world
+  }
+
+  get main(): Effect.Effect<Finding | undefined, unknown, Kafka | TestKafka> {
+    const { settings } = this.world
+    return Effect.gen({ self: this }, function* () {
+      this.prepareGroup()
+      const state = settings.state()
+      const fleet = new Fleet(this.world, state, yield* Effect.context())
+      const storm = new Storm(this.world, fleet)
+      this.fleet = fleet
+      this.struck = storm.struck
+      yield* Effect.addFinalizer(() => Effect.sync(() => fleet.killAll()))
+      yield* storm.run
+      const stuck = yield* this.settle(fleet)
+      if (fleet.failure === undefined) return stuck ?? (yield* this.judge(state))
+      const { cause, member } = fleet.failure
+      return this.failed("failure", `${member} failed`, cause, member)
+    }).pipe(Effect.scoped, Effect.provide(Layer.fresh(settings.services)))
+  }
+
+  killMembers(): void {
+    this.fleet?.killAll()
+  }
+
+  finding(rule: Finding["rule"], reason: string, member?: string): Finding {
+    return { rule, reason, timeline: excerpt(this.world.journal.entries, Infinity, { member }), cause: undefined }
+  }
+
+  failed(rule: Finding["rule"], what: string, failure: Cause.Cause<unknown>, member?: string): Finding {
+    const cause = Cause.squash(failure)
+    return { ...this.finding(rule, `${what}: ${Cause.prettyErrors(failure).map(String).join("; ")}`, member), cause }
+  }
+
+  private get logs() {
+    const { cluster, settings } = this.world
+    return settings.subscribed.flatMap((topic) => cluster.topics.get(topic).logs)
+  }
+
+  private prepareGroup(): void {
+    const { cluster, journal, settings } = this.world
+    const group = cluster.group(settings.group.groupId)
+    // Every record is to be handled, so a group that would skip or refuse a new topic has run before.
+    if ((settings.group.initialOffset ?? "earliest") !== "earliest") {
+      group.commit(this.logs.map(({ partition, topic }) => ({ topic, partition, offset: 0, metadata: "" })))
+    }
+    group.offsets.onStored = ({ offset, partition, topic }) =>
+      journal.add({ _tag: "Stored", offsets: [{ topic, partition, offset }] })
+  }
+
+  /** Lets the members catch up, and stops them cleanly. */
+  private settle(fleet: Fleet): Effect.Effect<Finding | undefined> {
+    const { cluster, journal, loop, settings } = this.world
+    const { groupId } = settings.group
+    const until = Effect.fnUntraced(function* (isReached: () => boolean) {
+      journal.startOver()
+      while (fleet.failure === undefined && loop.elapsed - journal.progressAt < settings.quietMs) {
+        if (isReached()) return true
+        yield* loop.sleep(pollMs)
+      }
+      return false
+    })
+    const isLeft = (): boolean => {
+      const committed = new Map(
+        cluster
+          .group(groupId)
+          .offsets.list()
+          .map((at) => [Partition.label(at), at.offset])
+      )
+      return this.logs.some(
+        (log) => log.slice(committed.get(Partition.label(log)) ?? 0, 1, "read_committed").entries.length > 0
+      )
+    }
+    return Effect.gen({ self: this }, function* () {
+      for (let round = 0; round < mostRounds && (round === 0 || isLeft()); round++) {
+        fleet.startAll()
+        const caughtUp = yield* until(() => backlog(cluster, groupId, "read_committed") === undefined)
+        if (fleet.failure !== undefined) break
+        fleet.stopAll()
+        if (!(yield* until(() => fleet.instances.length === 0))) {
+          const name = fleet.instances[0]?.name
+          return this.finding("stuck", `${name} was asked to stop, and never did.`, name)
+        }
+        if (!caughtUp) break
+      }
+      return undefined
+    })
+  }
+
+  private judge(state: unknown): Effect.Effect<Finding | undefined, KafkaError.KafkaError, TestKafka> {
+    const { journal, settings } = this.world
+    return Effect.gen({ self: this }, function* () {
+      const kafka = yield* TestKafka
+      const { entries } = journal
+      const messages = (yield* Effect.forEach(settings.subscribed, (topic) => kafka.messages(topic))).flat()
+      const committed = yield* kafka.committed(settings.group.groupId)
+      const produced = messages.map(({ key, offset, partition, topic }) => ({
+        topic,
+        partition,
+        offset,
+        key: key?.toString("latin1")
+      }))
+      const [violation] = History.check({ entries, produced, committed, ordering: settings.ordering })
+      if (violation !== undefined) {
+        return { rule: violation.rule, reason: violation.message, timeline: violation.timeline, cause: undefined }
+      }
+      const exit = yield* Effect.exit(this.userCheck(state, { messages, committed, entries }))
+      if (Exit.isFailure(exit)) return this.failed("check", "The check failed", exit.cause)
+      return exit.value === false ? this.finding("check", "The check gave false.") : undefined
+    })
+  }
+
+  private userCheck(state: unknown, outcome: Outcome): Effect.Effect<unknown, unknown> {
+    return Effect.suspend(() => {
+      const result = this.world.settings.check(state, outcome)
+      if (Effect.isEffect(result)) return result as Effect.Effect<unknown, unknown>
+      return Predicate.isPromiseLike(result) ? Effect.promise(() => result) : Effect.succeed(result)
+    })
+  }
+}
+
+/** Runs one seed. Its fibers run only while this effect does, and its services are closed however it ends. */
+export const runOnce = (settings: Settings, seed: number, outer: Context.Context<never>): Effect.Effect<Result> =>
+  Effect.suspend(() => {
+    const world = makeWorld(settings, seed, outer)
+    const { journal, loop } = world
+    const run = new Run(world)
+    const main = Effect.runForkWith(world.context)(run.main)
+    const pump = loop.run(() => main.pollUnsafe() !== undefined, settings.patienceMs)
+    const abandon = Effect.suspend(() => {
+      if (main.pollUnsafe() !== undefined) return Effect.void
+      run.killMembers()
+      journal.startOver()
+      main.interruptUnsafe()
+      return pump
+    })
+    const findingOf = (deadlock: Deadlock | undefined): Finding | undefined => {
+      if (deadlock !== undefined) return run.finding("stuck", deadlocks(settings.patienceMs)[deadlock])
+      const exit = main.pollUnsafe()!
+      return Exit.isSuccess(exit) ? exit.value : run.failed("failure", "The run could not be carried out", exit.cause)
+    }
+    return pump.pipe(
+      Effect.map((deadlock) => ({
+        finding: findingOf(deadlock),
+        entries: journal.entries,
+        struck: run.struck,
+        elapsedMs: loop.elapsed
+      })),
+      Effect.ensuring(abandon)
+    )
+  })

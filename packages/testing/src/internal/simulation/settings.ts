@@ -1,0 +1,142 @@
+import type * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
+import type { Handler } from "@effect-sarama/consumer/Handler"
+import * as Check from "@effect-sarama/core/Check"
+import type { ProducerRecord } from "@effect-sarama/core/Producer"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
+import type { History } from "../../History.ts"
+import type * as Simulation from "../../Simulation.ts"
+import { topicsOf } from "../topics.ts"
+
+export const faultKinds = ["join", "leave", "crash", "evict", "rebalance", "commit", "request", "outage"] as const
+
+type AnyLayer = Layer.Layer<never, unknown>
+
+/** The options of a simulation, validated, and with the types of the user's services forgotten. */
+export interface Settings {
+  readonly topics: ReadonlyMap<string, number>
+  readonly records: ReadonlyArray<ProducerRecord>
+  /** The topics that the records name. */
+  readonly subscribed: ReadonlyArray<string>
+  readonly state: () => unknown
+  readonly services: AnyLayer
+  readonly memberLayer: AnyLayer
+  readonly handler: (state: unknown, member: Simulation.Member) => Handler<unknown>
+  readonly check: (state: unknown, outcome: Simulation.Outcome) => unknown
+  readonly group: ConsumerGroup.Options
+  readonly staticMembers: boolean
+  readonly members: number
+  readonly faults: ReadonlyArray<Simulation.FaultKind>
+  readonly ordering: History["ordering"]
+  readonly restarts: boolean
+  readonly runs: number
+  readonly seed: number
+  readonly logs: boolean
+  readonly patienceMs: number
+  /** How long a pause must be to see an automatic commit, as far as it can be without exhausting a timeout. */
+  readonly autoCommitMs: number
+  /** How long a group may go without progress before that is a violation. */
+  readonly quietMs: number
+}
+
+export type AnyOptions = Simulation.Options<unknown, never, unknown, never, unknown>
+
+const names: ReadonlyArray<keyof AnyOptions> = [
+  "topics",
+  "records",
+  "handler",
+  "check",
+  "state",
+  "services",
+  "memberLayer",
+  "group",
+  "staticMembers",
+  "members",
+  "faults",
+  "ordering",
+  "onFailure",
+  "runs",
+  "seed",
+  "logs",
+  "patience"
+]
+
+const listOf = <A>(field: string, value: Iterable<A>): Array<A> => {
+  if (typeof value === "string" || !Predicate.isIterable(value)) throw Check.expected(field, "a list", value)
+  return [...value]
+}
+
+const flag = (field: string, value: unknown = false): boolean => {
+  if (typeof value !== "boolean") throw Check.expected(field, "true or false", value)
+  return value
+}
+
+const layerOf = (field: string, value: unknown = Layer.empty): AnyLayer => {
+  if (!Layer.isLayer(value)) throw Check.expected(field, "a Layer", value)
+  return value as unknown as AnyLayer
+}
+
+const functionOf = <F>(field: string, what: string, value: unknown): F => {
+  if (typeof value !== "function") throw Check.expected(field, what, value)
+  return value as F
+}
+
+const recordsOf = (value: AnyOptions["records"], topics: ReadonlyMap<string, number>): Array<ProducerRecord> => {
+  const known = [...topics.keys()]
+  const records = listOf("records", value).map((record, index) => {
+    const field = `records[${index}]`
+    if (!Predicate.isObject(record)) throw Check.expected(field, "an object such as { key, value }", record)
+    const topic = record.topic === undefined && known.length === 1 ? known[0] : String(record.topic).trim()
+    if (topic !== undefined && topics.has(topic)) return { ...record, topic }
+    throw Check.expected(`${field}.topic`, `one of the topics (${known.join(", ")})`, record.topic)
+  })
+  if (records.length === 0) throw Check.invalid("records", "must hold at least one record")
+  return records
+}
+
+const groupOf = (value: AnyOptions["group"] = {}): ConsumerGroup.Options => {
+  if (!Predicate.isObject(value)) throw Check.expected("group", "an object of group options", value)
+  if ("instanceId" in value && value["instanceId"] !== undefined) {
+    throw Check.invalid("group.instanceId", "would be the same for all members. Set staticMembers to true instead")
+  }
+  return { ...value, groupId: value.groupId ?? "simulation" }
+}
+
+const quietMsOf = (group: ConsumerGroup.Options): number => {
+  const fields = ["stallTimeout", "sessionTimeout", "drainTimeout", "cleanupTimeout", "commitTimeout"] as const
+  const raised = fields.map((field) => Check.millis(field, group[field] ?? 0, 0, Infinity)).filter(Number.isFinite)
+  // Past the default stallTimeout, so that a stuck handler gets the SDK's own error.
+  return raised.reduce((sum, ms) => sum + ms, 6 * 60_000)
+}
+
+export const settingsOf = (options: AnyOptions): Settings => {
+  Check.options("Simulation options", options, names)
+  const { check = () => {}, handler, state = () => undefined } = options
+  const topics = topicsOf(options.topics)
+  const records = recordsOf(options.records, topics)
+  const group = groupOf(options.group)
+  const isHandler = Predicate.hasProperty(handler, "build")
+  return {
+    topics,
+    records,
+    subscribed: [...new Set(records.map(({ topic }) => topic))],
+    state: functionOf("state", "a function that makes the state of one run", state),
+    services: layerOf("services", options.services),
+    memberLayer: layerOf("memberLayer", options.memberLayer),
+    handler: functionOf("handler", "a Handler, or a function that makes one", isHandler ? () => handler : handler),
+    check: functionOf("check", "an Effect or a function", Effect.isEffect(check) ? () => check : check),
+    group,
+    staticMembers: flag("staticMembers", options.staticMembers),
+    members: Check.integer("members", options.members ?? 3, 1, 100),
+    faults: listOf("faults", options.faults ?? faultKinds).map((kind) => Check.oneOf("faults", kind, faultKinds)),
+    ordering: Check.oneOf("ordering", options.ordering ?? "none", ["partition", "key", "none"]),
+    restarts: Check.oneOf("onFailure", options.onFailure ?? "fail", ["fail", "restart"]) === "restart",
+    runs: Check.integer("runs", options.runs ?? 100, 1),
+    seed: Check.integer("seed", options.seed ?? 1, 0, 2 ** 32 - 1),
+    logs: flag("logs", options.logs),
+    patienceMs: Check.millis("patience", options.patience ?? "3 seconds", 1),
+    autoCommitMs: Math.min(Check.millis("autoCommit", group.autoCommit || 1000, 1), 5000),
+    quietMs: quietMsOf(group)
+  }
+}
