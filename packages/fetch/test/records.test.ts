@@ -52,7 +52,7 @@ describe("decoding", () => {
     })
   )
 
-  it.live("gives plain objects, and tells null from empty", () =>
+  it.live("gives messages that spread, print and clone whole, and tells null from empty", () =>
     Effect.gen(function* () {
       const none = Buffer.alloc(0)
       const record = {
@@ -71,7 +71,9 @@ describe("decoding", () => {
           ["", Buffer.from("x")]
         ]
       }
-      expect(message).toStrictEqual(expected)
+      expect(message).toEqual(expected)
+      expect({ ...message }).toStrictEqual(expected)
+      expect(message!.headers).toBe(message!.headers)
       expect(inspect(message)).toBe(inspect(expected))
       expect(structuredClone(message)!.headers[1]![1]).toEqual(Uint8Array.of(120))
     })

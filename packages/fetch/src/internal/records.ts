@@ -3,6 +3,7 @@ import type { Header, Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import { int32, int64, Undecodable } from "./bytes.ts"
 import { expand } from "./compression.ts"
+import { HeadedMessage, type HeaderReader } from "./headedMessage.ts"
 
 /** Where each field of a record batch starts; `length` counts the bytes from `leaderEpoch` on. */
 export const Field = {
@@ -106,10 +107,14 @@ export class Decoder {
       const timestamp = appendTime ? baseTimestamp : baseTimestamp + timestampDelta
       const key = this.field(end)
       const value = this.field(end)
-      const headerCount = this.varint()
-      const headers = headerCount === 0 ? noHeaders : this.headers(headerCount, end)
+      const headersAt = this.at
+      const hasHeaders = this.skipHeaders(end)
       if (this.at !== end) throw malformed()
-      messages.push({ topic, partition, offset, timestamp, key, value, headers })
+      messages.push(
+        hasHeaders
+          ? new HeadedMessage(this.of, offset, timestamp, key, value, Decoder.readHeaders, this.bytes, headersAt)
+          : { topic, partition, offset, timestamp, key, value, headers: noHeaders }
+      )
     }
     if (this.at !== this.end) throw malformed()
     this.use(block)
@@ -169,16 +174,33 @@ export class Decoder {
     return new View(this.memory, this.origin + at, size)
   }
 
-  private headers(count: number, end: number): ReadonlyArray<Header> {
+  /** Checks the headers' sizes now, so that reading them later cannot fail. False if there are none. */
+  private skipHeaders(end: number): boolean {
+    const count = this.varint()
     if (count < 0 || this.at + 2 * count > end) throw malformed()
-    // oxlint-disable-next-line unicorn/no-new-array -- growing by `push` would reserve room for 17.
-    const headers = new Array<Header>(count)
-    for (let place = 0; place < count; place++) {
+    for (let part = 0; part < 2 * count; part++) {
       const size = this.varint()
-      if (size < 0 || this.at + size > end) throw malformed()
-      const name = headerName(this.bytes, this.at, size, place)
-      this.at += size
-      headers[place] = [name, this.field(end) ?? noBytes]
+      // A value may be null, but not a name.
+      if (size < -(part & 1) || this.at + size > end) throw malformed()
+      if (size > 0) this.at += size
+    }
+    return count > 0
+  }
+
+  private static readonly headerDecoder = new Decoder({ topic: "", partition: 0 }, noBytes)
+
+  private static readonly readHeaders: HeaderReader = (bytes, at) => {
+    const decoder = Decoder.headerDecoder
+    decoder.use(bytes)
+    decoder.at = at
+    decoder.end = bytes.length
+    // oxlint-disable-next-line unicorn/no-new-array -- growing by `push` would reserve room for 17.
+    const headers = new Array<Header>(decoder.varint())
+    for (let place = 0; place < headers.length; place++) {
+      const size = decoder.varint()
+      const name = headerName(bytes, decoder.at, size, place)
+      decoder.at += size
+      headers[place] = [name, decoder.field(bytes.length) ?? noBytes]
     }
     return headers
   }
