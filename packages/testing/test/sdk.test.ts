@@ -1,4 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
+import { Handler } from "@effect-sarama/consumer"
+import { Simulation } from "@effect-sarama/testing"
 import { Effect } from "effect"
 import { handlers, protocols, simulate, variants } from "./sdkScenarios.ts"
 
@@ -18,3 +20,26 @@ describe.each(Object.keys(handlers))("under faults, %s keeps the rules", (handle
     }
   }
 })
+
+it.effect("a pool that is draining does not swallow the failure of its last call", () =>
+  Simulation.run({
+    topics: { orders: 1 },
+    records: [{ value: "declined" }],
+    members: 1,
+    faults: ["rebalance"],
+    onFailure: "restart",
+    runs: 40,
+    state: () => ({ failures: 0 }),
+    handler: (state) =>
+      Handler.eachMessage(
+        () =>
+          Effect.delay(
+            Effect.suspend(() => (state.failures < 5 ? Effect.fail(++state.failures) : Effect.void)),
+            3000
+          ),
+        { ordering: "none" }
+      ),
+    check: (_, { entries }) =>
+      expect(entries.filter((entry) => entry._tag === "Note" && entry.text.includes("fails with"))).toHaveLength(5)
+  })
+)

@@ -117,6 +117,8 @@ class Pool<E, R> implements Contender {
         return this.isIdle.await
       })
       yield* Effect.raceFirst(Deferred.await(this.failed), drain).pipe(Effect.ensuring(stopAll([feeder])))
+      // A failure of the last call also makes the pool idle, and either fiber may win that race.
+      if (Deferred.isDoneUnsafe(this.failed)) yield* Deferred.await(this.failed)
     })
   }
 
