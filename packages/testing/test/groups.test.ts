@@ -219,6 +219,21 @@ describe("losses", () => {
     }).pipe(cluster)
   )
 
+  it.effect("cannot commit with a request that a rebalance has overtaken", () =>
+    Effect.gen(function* () {
+      const kafka = yield* TestKafka.TestKafka
+      const a = yield* join()
+      yield* kafka.delayNext("commit", 1000)
+      const late = yield* Effect.forkChild(reasonOf(a.port.commit([at(3)])))
+      yield* settle
+      yield* kafka.rebalance("billing")
+      yield* kafka.awaitStable("billing")
+      yield* pass(1000)
+      expect(yield* Fiber.join(late)).toBe("Rebalancing")
+      expect(yield* kafka.committed("billing")).toEqual([])
+    }).pipe(cluster)
+  )
+
   it.effect.each([
     [classic("range"), 9999, ["Down", "Up"]],
     [classic("range"), 10_000, ["Down", "Lost", "Up", "Assigned 0 1 2 3"]],

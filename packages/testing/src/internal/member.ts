@@ -29,6 +29,8 @@ export class Member implements Peer {
   private failure: KafkaError.KafkaError | undefined
   private cancelOutage: Cancel | undefined
   private cancelNotice: Cancel | undefined
+  // Rises with each release, so that a commit which is still on its way cannot overwrite the next owner's.
+  private generation = 0
   private settled = false
   // Commits are refused from an eviction until the assignment after it has been taken.
   private standing: "member" | "evicted" | "outside" | "rejoined" = "member"
@@ -52,9 +54,11 @@ export class Member implements Peer {
           const refusal = this.refusal()
           if (refusal !== undefined) return Effect.fail(refusal)
           const seat = this.group.seats.get(this)
+          const { generation } = this
           return this.connection.request("commit", () => {
             // A commit that was held up is judged by the membership that sent it, not by a later one.
             if (seat?.peer !== this || this.group.seats.get(this) !== seat) throw this.notOwner()
+            if (generation !== this.generation) throw this.staleGeneration()
             this.group.commit(offsets)
           })
         }),
@@ -103,7 +107,9 @@ export class Member implements Peer {
   revoked(logs: ReadonlyArray<Log>, release: () => void): void {
     // A dead process answers nothing.
     const answer = Effect.sync(() => {
-      if (this.failure === undefined) release()
+      if (this.failure !== undefined) return
+      this.generation++
+      release()
     })
     this.push({ _tag: "Revoked", partitions: partitionsOf(logs), release: answer })
   }
@@ -156,6 +162,11 @@ export class Member implements Peer {
   private notOwner(): KafkaError.KafkaError {
     const message = `${this.memberId} is no longer a member of group ${this.group.id}, so it cannot commit offsets.`
     return KafkaError.make({ _tag: "NotOwner", message })
+  }
+
+  private staleGeneration(): KafkaError.KafkaError {
+    const message = `Group ${this.group.id} has rebalanced since ${this.memberId} sent this commit. Try again.`
+    return KafkaError.make({ _tag: "Rebalancing", message })
   }
 
   private push(event: Port.MemberEvent): void {
