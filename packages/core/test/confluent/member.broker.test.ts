@@ -113,6 +113,21 @@ describe.concurrent.each(Object.entries(protocols))("a member (%s)", (_, protoco
       expect([yield* line, yield* line]).toEqual(["Lost NotOwner", "Assigned committed"])
     }))
 
+  test("can be closed at any moment of joining", () =>
+    Effect.gen(function* () {
+      const topic = yield* newTopic(2)
+      const admin = yield* Admin.make
+      const groups = Array.from({ length: 40 }, () => unique("group"))
+      for (const [ms, groupId] of groups.entries()) {
+        const member = newMember(groupId, [topic], { protocol })
+        yield* Effect.scoped(Effect.andThen(member, Effect.sleep(ms / 2)))
+      }
+      yield* Effect.repeat(admin.listGroups, {
+        until: (all) => all.every(({ groupId, state }) => !groups.includes(groupId) || state === "Empty"),
+        schedule: Schedule.spaced(200)
+      })
+    }))
+
   test("leaves at once when it closes with a revoke unanswered", () =>
     Effect.gen(function* () {
       const topic = yield* newTopic(2)

@@ -1,13 +1,15 @@
 import * as Effect from "effect/Effect"
 import { label } from "../../Partition.ts"
 import type * as Port from "../../Port.ts"
-import type { AdminHandle, Done, Failure, PartitionResult } from "./binding.ts"
+import type { AdminHandle, Done, Failure, Handle, PartitionResult } from "./binding.ts"
 import * as Client from "./client.ts"
 import { type Attempt, Code } from "./errors.ts"
 import { within } from "./time.ts"
 
 /** A native admin client, and the ways in which its answers can fail. */
-export interface AdminClient extends Client.Client<AdminHandle> {
+export interface AdminClient {
+  readonly handle: AdminHandle
+  readonly explain: Client.Client<Handle>["explain"]
   /** Runs a call that has been given `ms` as its own time-out. */
   readonly request: <A = void>(attempt: Attempt, start: (done: Done<A>) => void, ms?: number) => Port.Io<A>
   /** Fails if the result holds an error. */
@@ -22,6 +24,26 @@ export const timeout = 5000
 // The wait for a turn, behind other users of the client.
 const queueMs = 5000
 
+/** Admin calls on a handle, in the turns and the lifetime of the client that it works through. */
+export const make = (client: Client.Client<Handle>, handle: AdminHandle): AdminClient => {
+  const whole: AdminClient["whole"] = (result, attempt) =>
+    result.error === undefined ? Effect.succeed(result) : Effect.fail(client.explain(result.error, attempt))
+  return {
+    handle,
+    explain: client.explain,
+    whole,
+    request: (attempt, start, ms = timeout) =>
+      within(client.call("request", start), ms + queueMs, () => Effect.fail(Code.timedOut)).pipe(
+        Effect.mapError((failure) => client.explain(failure, attempt))
+      ),
+    each: (results, action) => {
+      const failed = results.find((result) => result.error !== undefined)
+      if (failed === undefined) return Effect.succeed(results)
+      return Effect.as(whole(failed, { action: `${action} ${label(failed)}`, topic: failed.topic }), results)
+    }
+  }
+}
+
 /** Connects an admin client. */
 export const open = (driver: Client.Driver): Port.Client<AdminClient> => {
   const succeeds = (code: number): Effect.Effect<void, Failure> =>
@@ -32,21 +54,5 @@ export const open = (driver: Client.Driver): Port.Client<AdminClient> => {
     connect: (made) => Effect.suspend(() => succeeds(made.connect())),
     disconnect: (made) => Effect.suspend(() => succeeds(made.disconnect()))
   })
-  return Effect.map(connected, (client): AdminClient => {
-    const whole: AdminClient["whole"] = (result, attempt) =>
-      result.error === undefined ? Effect.succeed(result) : Effect.fail(client.explain(result.error, attempt))
-    return {
-      ...client,
-      whole,
-      request: (attempt, start, ms = timeout) =>
-        within(client.call("request", start), ms + queueMs, () => Effect.fail(Code.timedOut)).pipe(
-          Effect.mapError((failure) => client.explain(failure, attempt))
-        ),
-      each: (results, action) => {
-        const failed = results.find((result) => result.error !== undefined)
-        if (failed === undefined) return Effect.succeed(results)
-        return Effect.as(whole(failed, { action: `${action} ${label(failed)}`, topic: failed.topic }), results)
-      }
-    }
-  })
+  return Effect.map(connected, (client) => make(client, client.handle))
 }

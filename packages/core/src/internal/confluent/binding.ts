@@ -209,7 +209,12 @@ export type Answer<Call extends keyof AdminHandle> =
 export interface Binding {
   readonly KafkaConsumer: new (properties: Properties, topicProperties: undefined) => ConsumerHandle
   readonly Producer: new (properties: Properties, topicProperties: undefined) => ProducerHandle
-  readonly AdminClient: new (properties: Properties) => AdminHandle
+  /** Given a consumer, it works through that one's connections, and needs no connecting or disconnecting. */
+  readonly AdminClient: new (
+    properties: Properties,
+    topicProperties?: undefined,
+    through?: ConsumerHandle
+  ) => AdminHandle
   readonly err2str: (code: number) => string
 }
 

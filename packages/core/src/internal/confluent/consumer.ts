@@ -1,14 +1,18 @@
 /** A native consumer and its poll loop, which parks no thread: it polls when the queue says that it holds something. */
 import * as Effect from "effect/Effect"
+import { setImmediate as nextTurn } from "node:timers/promises"
 import type { PartitionOffset, TopicPartition } from "../../Partition.ts"
 import type * as Port from "../../Port.ts"
 import * as InFlight from "../inFlight.ts"
 import type { ConsumerHandle, Failure, Properties, RawMessage } from "./binding.ts"
 import * as Client from "./client.ts"
+import { Code } from "./errors.ts"
 import * as Pool from "./pool.ts"
 
 /** Hears what polling brings; polls are numbered from 1. */
 export interface Listener extends Client.Listener {
+  /** Called before any other native call runs. */
+  readonly created?: (handle: ConsumerHandle) => void
   readonly messages?: (messages: ReadonlyArray<RawMessage>, ends: ReadonlyArray<PartitionOffset>, poll: number) => void
   readonly error?: (failure: Failure) => void
   /** Must be answered, once; when the consumer disconnects, that is seen to. */
@@ -25,6 +29,7 @@ export interface Consumer extends Client.Client<ConsumerHandle> {
 }
 
 const batchSize = 1000
+const stuckMs = 250
 
 // A poll tells librdkafka that the program lives, and picks up anything whose wake-up was missed.
 const keepAliveMs = 1000
@@ -39,6 +44,7 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
     let count = 0
     let polling = false
     let woken = false
+    let revokeAnswered = false
     let phase: "polling" | "stopping" | "disconnecting" = "polling"
 
     const applyChanges = (): void => {
@@ -65,6 +71,22 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
       })
     }
 
+    const unassign = (): void => {
+      try {
+        handle?.unassign()
+      } catch {
+        // It has disconnected without the answer.
+      }
+    }
+
+    // Disconnecting waits for its own revoke, but may overtake an older event, and an answer must not meet the
+    // consumer as it is freed. So any other event is answered only once disconnecting is plainly stuck on it.
+    const answerWhileDisconnecting = (code: number): void => {
+      if (code === Code.assign || revokeAnswered) return void setTimeout(unassign, stuckMs).unref()
+      revokeAnswered = true
+      unassign()
+    }
+
     const client = yield* Client.open<ConsumerHandle>(driver, {
       properties,
       listener,
@@ -75,7 +97,7 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
           ...(listener.committed && { offset_commit_cb: listener.committed }),
           ...(listener.rebalance && {
             rebalance_cb: (code: number, partitions: ReadonlyArray<TopicPartition>) => {
-              if (phase === "disconnecting") handle?.unassign()
+              if (phase === "disconnecting") answerWhileDisconnecting(code)
               else listener.rebalance?.(code, partitions)
             }
           })
@@ -86,6 +108,7 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
           Pool.native((done) => made.connect(done)),
           () => {
             handle = made
+            listener.created?.(made)
             keepAlive = setInterval(wake, keepAliveMs)
             wake()
           }
@@ -96,8 +119,10 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
           phase = "stopping"
           clearInterval(keepAlive)
           yield* polls.idle
+          // The last poll's callbacks come in the next turn of the event loop. Each needs its ordinary answer, since
+          // the one for a consumer that is disconnecting counts only once librdkafka has begun to.
+          yield* Effect.promise(() => nextTurn().then(() => nextTurn()))
           yield* Pool.native((done) => {
-            // An answer that is due must go first, or disconnecting waits for it for ever.
             applyChanges()
             phase = "disconnecting"
             made.disconnect(done)

@@ -1,8 +1,8 @@
 /**
- * Admin calls that go to a group's coordinator. librdkafka's admin client is not safe for them: it never forgets a
- * coordinator that has moved, and a request that times out waiting for one aborts the process when it comes back.
- * So a consumer that has not joined does what it can, and proves that the coordinator answers before an admin client
- * is asked for the rest; both are thrown away at the first failure.
+ * Admin calls that go to a group's coordinator. librdkafka's admin requests are not safe for them: on a plain admin
+ * client, an answer that the coordinator has moved crashes the process, and on any client so does the return of a
+ * coordinator for which a request has timed out. So they go through a consumer that has not joined, only after it has
+ * found the coordinator, and that consumer is thrown away at the first failure.
  */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -13,7 +13,7 @@ import * as KafkaError from "../../KafkaError.ts"
 import { label, type TopicPartition } from "../../Partition.ts"
 import type * as Port from "../../Port.ts"
 import * as AdminClient from "./adminClient.ts"
-import type { Answer, Failure, RawCommitted, RawGroup } from "./binding.ts"
+import type { AdminHandle, Answer, Failure, RawCommitted, RawGroup } from "./binding.ts"
 import type { Driver } from "./client.ts"
 import * as Commits from "./commits.ts"
 import * as Consumer from "./consumer.ts"
@@ -26,7 +26,7 @@ export type Groups = Pick<Port.Admin, "committed" | "describeGroup" | "setOffset
 
 // The bound on a call, with its wait behind others about the same group.
 const callMs = 15_000
-// Long enough for the look-ups of one rebalance to share their clients.
+// Long enough for the look-ups of one rebalance to share a client.
 const idleMs = 1000
 // A refusal is heard only between two waits, so the first is short.
 const lookUpWaitsMs = [500, 1500, 3000]
@@ -73,7 +73,10 @@ const disposable = <C>(acquire: Port.Client<C>) =>
 
 const openConsumer = Effect.fnUntraced(function* (driver: Driver, groupId: string) {
   let denied: Failure | undefined
+  let adminHandle: AdminHandle | undefined
   const consumer = yield* Consumer.open(driver, Properties.consumer(groupId), {
+    // It copies the consumer's lock, which at any later time might be held.
+    created: (handle) => (adminHandle = new driver.binding.AdminClient({}, undefined, handle)),
     committed: (code) => commits.settle(code),
     error: (failure) => {
       if (failure.code === Code.groupNotAuthorized) denied = failure
@@ -102,7 +105,7 @@ const openConsumer = Effect.fnUntraced(function* (driver: Driver, groupId: strin
           }
         })
       )
-  return { lookUp, commit: commits.commit }
+  return { lookUp, commit: commits.commit, admin: AdminClient.make(consumer, adminHandle!) }
 })
 
 const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<Port.Commit> =>
@@ -149,57 +152,56 @@ const describe = (admin: AdminClient.AdminClient, groupId: string): Port.Io<Port
       }))
     )
 
-const forGroup = Effect.fnUntraced(function* (driver: Driver, groupId: string) {
-  const withConsumer = yield* disposable(openConsumer(driver, groupId))
-  const withAdmin = yield* disposable(AdminClient.open(driver))
-  const lookUp = (partitions: ReadonlyArray<TopicPartition>) => withConsumer((consumer) => consumer.lookUp(partitions))
-  const coordinatorAnswers = lookUp([])
-  const listed = (partitions?: ReadonlyArray<TopicPartition>) =>
-    withAdmin((admin) => listOffsets(admin, groupId, partitions))
+type GroupClient = Effect.Success<ReturnType<typeof openConsumer>>
 
-  return {
-    committed: (partitions: ReadonlyArray<TopicPartition> | undefined) =>
-      partitions === undefined
-        ? Effect.andThen(coordinatorAnswers, listed())
-        : Effect.flatMap(lookUp(partitions), (results) =>
-            // A consumer drops the last byte of metadata, taking it for the NUL that only this binding writes.
-            results.some(({ metadata }) => metadata !== undefined)
-              ? listed(partitions)
-              : Effect.succeed(toCommits(results))
-          ),
-    // The binding crashes the process on a description that holds an error. Listing offsets needs the same permission
-    // and the same connection, and fails safely, so it goes first.
-    describe: Effect.andThen(
-      coordinatorAnswers,
-      withAdmin((admin) => Effect.andThen(listOffsets(admin, groupId, undefined), describe(admin, groupId)))
-    ),
-    // The admin API cannot change offsets, but the broker takes a commit from outside while the group is empty.
-    setOffsets: (offsets: ReadonlyArray<Port.Commit>) =>
-      withConsumer((consumer) => Effect.andThen(consumer.lookUp([]), consumer.commit(offsets))).pipe(
-        Effect.catchReason("KafkaError", "NotOwner", () => {
-          const message = `Group ${groupId} has members, which would overwrite new offsets. Stop them first.`
-          return Effect.fail(KafkaError.make({ _tag: "GroupNotEmpty", message }))
-        })
-      )
-  }
-})
-
-/** Makes clients for a group when it is asked about, and keeps them for a moment. */
+/** Makes a client for a group when it is asked about, and keeps it for a moment. */
 export const make = ({ settings, ...rest }: Driver): Effect.Effect<Groups, never, Scope.Scope> =>
   Effect.gen(function* () {
     const connectTimeoutMs = Math.min(settings.connectTimeoutMs, AdminClient.timeout)
     const driver = { ...rest, settings: { ...settings, connectTimeoutMs } }
-    const groups = yield* RcMap.make({ lookup: (groupId: string) => forGroup(driver, groupId), idleTimeToLive: idleMs })
-    const on = <A>(groupId: string, use: (group: Effect.Success<ReturnType<typeof forGroup>>) => Port.Io<A>) =>
-      within(Effect.scoped(Effect.flatMap(RcMap.get(groups, groupId), use)), callMs, () =>
+    const groups = yield* RcMap.make({
+      lookup: (groupId: string) => disposable(openConsumer(driver, groupId)),
+      idleTimeToLive: idleMs
+    })
+    const on = <A>(groupId: string, use: (client: GroupClient) => Port.Io<A>) =>
+      within(Effect.scoped(Effect.flatMap(RcMap.get(groups, groupId), (lend) => lend(use))), callMs, () =>
         Effect.fail(
           fromFailure({ code: Code.timedOut, message: "no answer in time" }, { action: `ask about group ${groupId}` })
         )
       )
+    const onCoordinator = <A>(groupId: string, use: (client: GroupClient) => Port.Io<A>) =>
+      on(groupId, (client) => Effect.flatMap(client.lookUp([]), () => use(client)))
+
     return {
-      committed: (groupId, partitions) =>
-        partitions?.length === 0 ? Effect.succeed([]) : on(groupId, (group) => group.committed(partitions)),
-      describeGroup: (groupId) => on(groupId, (group) => group.describe),
-      setOffsets: (groupId, offsets) => on(groupId, (group) => group.setOffsets(offsets))
+      committed: (groupId, partitions) => {
+        if (partitions === undefined)
+          return onCoordinator(groupId, ({ admin }) => listOffsets(admin, groupId, undefined))
+        if (partitions.length === 0) return Effect.succeed([])
+        return on(groupId, ({ admin, lookUp }) =>
+          Effect.flatMap(lookUp(partitions), (results) =>
+            // A consumer drops the last byte of metadata, taking it for the NUL that only this binding writes.
+            results.some(({ metadata }) => metadata !== undefined)
+              ? listOffsets(admin, groupId, partitions)
+              : Effect.succeed(toCommits(results))
+          )
+        )
+      },
+      // The binding crashes the process on a description that holds an error. Listing offsets needs the same
+      // permission and the same connection, and fails safely, so it goes first.
+      describeGroup: (groupId) =>
+        onCoordinator(groupId, ({ admin }) =>
+          Effect.andThen(listOffsets(admin, groupId, undefined), describe(admin, groupId))
+        ),
+      // The admin API cannot change offsets, but the broker takes a commit from outside while the group is empty.
+      setOffsets: (groupId, offsets) =>
+        Effect.catchReason(
+          onCoordinator(groupId, ({ commit }) => commit(offsets)),
+          "KafkaError",
+          "NotOwner",
+          () => {
+            const message = `Group ${groupId} has members, which would overwrite new offsets. Stop them first.`
+            return Effect.fail(KafkaError.make({ _tag: "GroupNotEmpty", message }))
+          }
+        )
     } satisfies Groups
   })
