@@ -2,12 +2,12 @@
 import { SqlOffsets } from "@effect-sarama/consumer"
 import { KafkaError, type Message, Producer } from "@effect-sarama/core"
 import { expect } from "@effect/vitest"
-import { Cause, Deferred, Effect, Exit, Fiber, Layer, Schedule } from "effect"
+import { Array, Cause, Deferred, Effect, Exit, Fiber, Layer, Schedule } from "effect"
 import { SqlClient, SqlError } from "effect/sql"
 import { range, type Target, testsOn, unique, until, type World } from "../conformance/harness.ts"
 
 export type Database = () => Layer.Layer<SqlClient.SqlClient, unknown>
-type Messages = ReadonlyArray<Message.Message>
+type Messages = Array.NonEmptyReadonlyArray<Message.Message>
 
 const makeStore = Effect.fnUntraced(function* (world: World) {
   const sql = yield* SqlClient.SqlClient
@@ -16,7 +16,7 @@ const makeStore = Effect.fnUntraced(function* (world: World) {
   yield* sql`CREATE TABLE ${copies} (part INTEGER, place INTEGER)`
   yield* SqlOffsets.migrate({ table })
   const copy = (messages: Messages) =>
-    sql`INSERT INTO ${copies} ${sql.insert(messages.map(({ offset, partition }) => ({ part: partition, place: offset })))}`
+    sql`INSERT INTO ${copies} ${sql.insert(Array.map(messages, ({ offset, partition }) => ({ part: partition, place: offset })))}`
   const copied = (partition = 0) =>
     Effect.map(sql<{ place: number }>`SELECT place FROM ${copies} WHERE part = ${partition} ORDER BY place`, (rows) =>
       rows.map((row) => row.place)
@@ -34,8 +34,7 @@ const makeStore = Effect.fnUntraced(function* (world: World) {
     handler: <E = never>(
       options: SqlOffsets.Options<E> = {},
       after: (messages: Messages) => Effect.Effect<unknown, E> = () => Effect.void
-    ) =>
-      SqlOffsets.eachBatch((messages) => Effect.andThen(copy(messages), after(messages)), { table, ...options } as {}),
+    ) => SqlOffsets.eachBatch((messages) => Effect.andThen(copy(messages), after(messages)), { table, ...options }),
     reset: (position: Parameters<typeof SqlOffsets.reset>[2]) =>
       SqlOffsets.reset(world.groupId, world.topic, position, { table }),
     storedReaches: (offset: number) =>
@@ -54,7 +53,7 @@ export const sqlTestsOn =
   (
     name: string,
     partitions: number,
-    body: (world: World, store: Store) => Generator<Effect.Effect<any, any, any>, void, any>
+    body: (world: World, store: Store) => Generator<Effect.Effect<any, any, any>, void>
   ) =>
     testsOn(target).test(name, partitions, function* (world) {
       const run = Effect.flatMap(makeStore(world), (store) => Effect.gen(() => body(world, store)))
@@ -91,7 +90,7 @@ export const behaviour = (target: Target, database: Database) => {
 
   test("rolls back a failed batch and stops, with nothing skipped", 1, function* (world, store) {
     yield* world.produce(4)
-    const refuse = (messages: Messages) => (messages[0]!.offset === 2 ? Effect.fail("no") : Effect.void)
+    const refuse = (messages: Messages) => (messages[0].offset === 2 ? Effect.fail("no") : Effect.void)
     expect(yield* failureOf(yield* world.join(store.handler({ maxSize: 1 }, refuse)))).toBe("no")
     expect([yield* store.copied(), yield* store.stored, yield* world.committed]).toEqual([[0, 1], { 0: 2 }, { 0: 2 }])
   })
@@ -103,7 +102,7 @@ export const behaviour = (target: Target, database: Database) => {
     test(`repeats the whole transaction when retry is ${form}`, 1, function* (world, store) {
       let calls = 0
       const flaky = (messages: Messages) => {
-        ;(messages as Array<unknown>).length = 0
+        ;(messages as unknown as { length: number }).length = 0
         return ++calls < 3 ? Effect.fail("again") : Effect.void
       }
       yield* world.produce(1)
