@@ -230,7 +230,8 @@ const missing = (cause: unknown): KafkaError.KafkaError =>
           : `The native addon of ${name} cannot be loaded. Allow its install script and run \`npm rebuild ${name}\` ` +
             "with this version of Node. It does not load in worker threads."
     },
-    cause
+    // Its other lines list every path that was tried, which would bury the advice.
+    String(cause).split("\n")[0]
   )
 
 /** Loads the addon. */
