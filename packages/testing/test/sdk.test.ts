@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Handler } from "@effect-sarama/consumer"
 import { Simulation } from "@effect-sarama/testing"
-import { Effect } from "effect"
+import { Effect, Stream } from "effect"
 import { handlers, protocols, simulate, variants } from "./sdkScenarios.ts"
 
 // SIMULATION_RUNS=300 makes a long search of it.
@@ -41,5 +41,19 @@ it.effect("a pool that is draining does not swallow the failure of its last call
       ),
     check: (_, { entries }) =>
       expect(entries.filter((entry) => entry._tag === "Note" && entry.text.includes("fails with"))).toHaveLength(5)
+  })
+)
+
+it.effect("a session that ends while its claims start interrupts every one of them", () =>
+  Simulation.run({
+    topics: { orders: 12 },
+    records: [{ value: "any" }],
+    group: { drainTimeout: 0 },
+    faults: ["rebalance"],
+    runs: 15,
+    handler: Handler.make({
+      consumeClaim: (session, claim) =>
+        Stream.runForEach(claim.messages, (message) => session.markMessage(message)).pipe(Effect.andThen(Effect.never))
+    })
   })
 )

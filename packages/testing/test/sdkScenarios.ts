@@ -1,8 +1,10 @@
 /** The SDK's own handlers under simulation, each with the strictest check that it must pass. */
-import { type ConsumerGroup, Handler, WakeUp } from "@effect-sarama/consumer"
+import { type ConsumerGroup, Handler, SqlOffsets, WakeUp } from "@effect-sarama/consumer"
 import type { Message } from "@effect-sarama/core"
 import { Simulation, TestKafka } from "@effect-sarama/testing"
+import { SqliteClient } from "@effect/sql-sqlite-node"
 import { Effect, Layer, Random, Stream } from "effect"
+import { SqlClient } from "effect/sql/SqlClient"
 import { deepStrictEqual } from "node:assert"
 
 const records = Array.from({ length: 60 }, (_, index) => ({
@@ -10,6 +12,12 @@ const records = Array.from({ length: 60 }, (_, index) => ({
   key: `account-${index % 13}`,
   value: String(index)
 }))
+
+const assertEachOnce = (ids: ReadonlyArray<number>) =>
+  deepStrictEqual(
+    ids.toSorted((a, b) => a - b),
+    records.map(({ value }) => Number(value))
+  )
 
 // Now and then longer than the short drainTimeout below.
 const pause = Effect.flatMap(Random.next, (luck) => (luck < 0.5 ? Effect.void : Effect.sleep(luck < 0.98 ? 20 : 1500)))
@@ -25,10 +33,7 @@ const lifecycle: Handler.Lifecycle = {
   cleanup: () => pause
 }
 
-type Scenario = Pick<
-  Simulation.Options<undefined, never, never, never, never, any, TestKafka.TestKafka>,
-  "handler" | "ordering" | "check" | "onFailure"
->
+type Scenario = Omit<Simulation.Options<any, never, any, never, any, any, any>, "topics" | "records">
 
 export const handlers: Record<string, Scenario> = {
   make: { handler: Handler.make(lifecycle), ordering: "partition" },
@@ -59,6 +64,47 @@ export const handlers: Record<string, Scenario> = {
     }),
     ordering: "partition"
   },
+  "a claim that ends only when interrupted": {
+    handler: Handler.make({
+      consumeClaim: (session, claim) => Effect.andThen(lifecycle.consumeClaim(session, claim), Effect.never)
+    }),
+    ordering: "partition"
+  },
+  "seeks in setup to offsets of its own": {
+    state: () => new Map<number, number>(),
+    handler: (stored: Map<number, number>) =>
+      Handler.make({
+        setup: (session) =>
+          Effect.forEach(session.claims, (of) => session.seek(of, stored.get(of.partition) ?? "earliest")),
+        consumeClaim: (session, claim) =>
+          Stream.runForEach(claim.messages, (message) =>
+            work(message).pipe(
+              Effect.map(() => stored.set(message.partition, message.offset + 1)),
+              Effect.andThen(session.markMessage(message))
+            )
+          )
+      }),
+    check: (_, { entries, messages }) =>
+      new Set(entries.flatMap((entry) => (entry._tag === "Finished" ? `${entry.partition} ${entry.offset}` : [])))
+        .size === messages.length
+  },
+  SqlOffsets: {
+    // All members share SQLite's one connection, which a crash in a transaction would keep for ever.
+    faults: ["join", "leave", "evict", "rebalance", "commit", "request", "outage"],
+    services: Layer.effectDiscard(
+      SqlClient.use((sql) => Effect.andThen(SqlOffsets.migrate(), sql`create table paid (id integer)`))
+    ).pipe(Layer.provideMerge(SqliteClient.layer({ filename: ":memory:" }))),
+    handler: SqlOffsets.eachBatch(
+      (batch) =>
+        SqlClient.use((sql) =>
+          Effect.andThen(sql`insert into paid ${sql.insert(batch.map(({ value }) => ({ id: Number(value) })))}`, pause)
+        ),
+      { maxSize: 3 }
+    ),
+    check: SqlClient.use((sql) =>
+      Effect.map(sql<{ id: number }>`select id from paid`, (rows) => assertEachOnce(rows.map(({ id }) => id)))
+    )
+  },
   "seeks back": {
     handler: Handler.perPartition({
       consumeClaim: (session, claim) =>
@@ -81,10 +127,7 @@ export const handlers: Record<string, Scenario> = {
     ordering: "partition",
     check: Effect.gen(function* () {
       const out = yield* TestKafka.TestKafka.use((kafka) => kafka.messages("out"))
-      deepStrictEqual(
-        out.map(({ value }) => Number(value)).toSorted((a, b) => a - b),
-        records.map(({ value }) => Number(value))
-      )
+      assertEachOnce(out.map(({ value }) => Number(value)))
     })
   }
 }

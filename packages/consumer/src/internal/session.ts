@@ -2,6 +2,7 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import * as Cause from "effect/Cause"
+import type * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -80,7 +81,7 @@ export class LiveSession {
       this.claims = this.holdings.map((holding) => new LiveClaim(holding, runtime))
       this.settingUpSince = runtime.clock.currentTimeMillisUnsafe()
       runtime.emit({ _tag: "SessionStarted", sessionId, claims: partitions })
-      const lifecycle = yield* this.fork(this.lifecycle)
+      const lifecycle = this.fork(yield* Effect.context(), this.lifecycle)
       lifecycle.addObserver(() => Deferred.doneUnsafe(this.setupOver, Effect.void))
       yield* Deferred.await(this.done)
 
@@ -116,8 +117,9 @@ export class LiveSession {
     })
   }
 
+  // In one step, so that a drain finds every claim that has started, and none starts after it.
   private startClaims(session: Session, state: unknown): Effect.Effect<void> {
-    return Effect.gen({ self: this }, function* () {
+    return Effect.map(Effect.context(), (context) => {
       const unplaced = this.holdings.find((holding) => holding.mark === noOffset)
       if (unplaced !== undefined && !this.isEnding)
         return this.fail(Cause.fail(noOffsetError(unplaced, session.groupId)))
@@ -127,7 +129,7 @@ export class LiveSession {
         offerShortcut(session, claim, (finished) => live.advance(finished))
         const consume = Effect.suspend(() => this.definition.lifecycle.consumeClaim(session, claim, state))
         const mustLast = Effect.suspend(() => (live.isClosed ? Effect.void : Effect.fail(claimReturnedError(claim))))
-        this.claimTasks.set(live, yield* this.fork(Effect.andThen(consume, mustLast)))
+        this.claimTasks.set(live, this.fork(context, Effect.andThen(consume, mustLast)))
       }
       this.hasStarted = true
       this.onStarted()
@@ -135,13 +137,12 @@ export class LiveSession {
   }
 
   /** Runs the handler's code in a fiber and a Scope of its own. */
-  private fork(work: Effect.Effect<void, unknown, Scope.Scope>): Effect.Effect<Task> {
+  private fork(context: Context.Context<never>, work: Effect.Effect<void, unknown, Scope.Scope>): Task {
     // A failure is reported before the finalizers run, since they may wait for the session to end.
     const reported = Effect.onError(work, (cause) => Effect.sync(() => this.fail(cause)))
-    return Effect.map(Effect.forkDetach(Effect.scoped(reported)), (task) => {
-      task.addObserver((exit) => Exit.isFailure(exit) && this.fail(exit.cause))
-      return task
-    })
+    const task = Effect.runForkWith(context)(Effect.andThen(Effect.yieldNow, Effect.scoped(reported)))
+    task.addObserver((exit) => Exit.isFailure(exit) && this.fail(exit.cause))
+    return task
   }
 
   private fail(cause: Cause.Cause<unknown>): void {
