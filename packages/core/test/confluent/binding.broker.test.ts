@@ -59,13 +59,15 @@ describe.concurrent("the binding", () => {
       handle.incrementalAssign([{ topic, partition: 1, offset: 5 }])
       expect(yield* poll(handle, 30_000)).toEqual({ code: Code.autoOffsetReset, count: 0 })
       handle.incrementalUnassign([{ topic, partition: 1 }])
-      handle.incrementalAssign([0, 1].map((partition) => ({ topic, partition, offset: 5 * partition })))
-      // Only the error can end this poll, long before its wait does.
-      const result = yield* poll(handle, 60_000)
-      expect(result).toBeOneOf([
-        { code: undefined, count: 1 },
-        { code: Code.autoOffsetReset, count: 0 }
-      ])
+      handle.incrementalAssign([{ topic, partition: 0, offset: 0 }])
+      const marks = Effect.delay(
+        Effect.sync(() => handle.getWatermarkOffsets(topic, 0)),
+        50
+      )
+      yield* Effect.repeat(marks, { until: (known) => typeof known !== "number" && known.highOffset === 1 })
+      handle.incrementalAssign([{ topic, partition: 1, offset: 5 }])
+      // Only the error can end this poll before the test times out.
+      expect(yield* poll(handle, 100_000)).toEqual({ code: undefined, count: 1 })
     }))
 
   test("ends commit metadata with a NUL, and stores none when there is none", () =>

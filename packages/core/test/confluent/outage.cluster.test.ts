@@ -131,6 +131,14 @@ it.live("fails calls with typed errors in an outage, logs it once, closes prompt
       const { offset } = yield* Effect.retry(sendInTransaction("b"), patiently)
       expect(values((yield* until((batch) => batch.next > offset)).messages)).toEqual(["a", "b"])
       expect((yield* admin.describeGroup(groupId)).groupId).toBe(groupId)
+
+      // A broker that was frozen past its session wakes up to say that it is no longer the coordinator.
+      yield* admin.resetOffsets(`${groupId}-idle`, topic, 1)
+      const lookUp = admin.committedOffsets(`${groupId}-idle`)
+      process.kill(node.pid, "SIGSTOP")
+      for (let n = 0; n < 2; n++) expect((yield* Effect.flip(lookUp)).isRetryable).toBe(true)
+      process.kill(node.pid, "SIGCONT")
+      for (let n = 0; n < 300; n++) expect(yield* Effect.retry(lookUp, patiently)).toMatchObject([{ offset: 1 }])
     }).pipe(
       Effect.scoped,
       Effect.provide(Kafka.layer({ brokers: cluster.brokers })),

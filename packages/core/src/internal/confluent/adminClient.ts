@@ -26,8 +26,10 @@ const queueMs = 5000
 
 /** Admin calls on a handle, in the turns and the lifetime of the client that it works through. */
 export const make = (client: Client.Client<Handle>, handle: AdminHandle): AdminClient => {
+  // A call that ends without a failure may still hold one, so only a whole result shows that a broker has answered.
+  const answered = <A>(result: A): Port.Io<A> => Effect.as(Effect.sync(client.answered), result)
   const whole: AdminClient["whole"] = (result, attempt) =>
-    result.error === undefined ? Effect.succeed(result) : Effect.fail(client.explain(result.error, attempt))
+    result.error === undefined ? answered(result) : Effect.fail(client.explain(result.error, attempt))
   return {
     handle,
     explain: client.explain,
@@ -38,7 +40,7 @@ export const make = (client: Client.Client<Handle>, handle: AdminHandle): AdminC
       ),
     each: (results, action) => {
       const failed = results.find((result) => result.error !== undefined)
-      if (failed === undefined) return Effect.succeed(results)
+      if (failed === undefined) return answered(results)
       return Effect.as(whole(failed, { action: `${action} ${label(failed)}`, topic: failed.topic }), results)
     }
   }

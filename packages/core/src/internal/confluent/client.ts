@@ -197,9 +197,7 @@ export const open = <H extends Handle>(
       answered,
       isClosed: () => isClosed,
       call: <A>(lane: Pool.Lane, start: (done: Done<A>) => void) =>
-        Pool.abandonable(turn.withPermit(Pool.limited(lane, guarded(Pool.native(start))))).pipe(
-          Effect.tap(Effect.sync(answered))
-        ),
+        Pool.abandonable(turn.withPermit(Pool.limited(lane, guarded(Pool.native(start))))),
       explain: (given, attempt) => {
         const failure = typeof given === "number" ? { code: given, message: binding.err2str(given) } : given
         const error = fromFailure(fatal ?? failure, attempt)
