@@ -83,6 +83,8 @@ class Pool<E, R> implements Contender {
   private readonly hasRoom = Latch.makeUnsafe(true)
   private readonly isIdle = Latch.makeUnsafe(true)
   private readonly failed = Deferred.makeUnsafe<never, E | KafkaError>()
+  /** The job that the claim is handing over at this moment. */
+  private arriving: Job | undefined
   private queuedBytes = 0
   private highestStarted = -1
   // Once the session ends or a call fails, only messages below this still start.
@@ -128,19 +130,26 @@ class Pool<E, R> implements Contender {
     const { message, ticket, tracker } = job
     this.queuedBytes -= bytesOf(message)
     this.highestStarted = Math.max(this.highestStarted, message.offset)
-    const work = Effect.flatMap(Effect.yieldNow, () =>
+    const work = Effect.flatMap(
       watch(
         message,
         Effect.suspend(() => f(message))
-      )
-    )
-    const call = Effect.runForkWith(context)(
-      Effect.flatMap(work, () => {
+      ),
+      () => {
         const mark = tracker.finish(ticket)
         return mark === undefined || tracker !== this.tracker ? Effect.void : session.markOffset(claim, mark)
+      }
+    )
+    // The claim paces what it hands over. Any other call waits a turn, or a key's whole queue could run in this one.
+    const isPaced = job === this.arriving
+    const call = Effect.runForkWith(context)(
+      Effect.withFiber((fiber) => {
+        // Before `f` runs, since it may end the session.
+        this.calls.add(fiber as Fiber.Fiber<unknown, E | KafkaError>)
+        this.isIdle.closeUnsafe()
+        return isPaced ? work : Effect.andThen(Effect.yieldNow, work)
       })
     )
-    this.calls.add(call)
     call.addObserver((exit) => {
       this.calls.delete(call)
       this.options.slots.release()
@@ -164,7 +173,9 @@ class Pool<E, R> implements Contender {
     if (predecessor === undefined) MutableList.append(this.startable, job)
     else predecessor.successor = job
     this.queuedBytes += bytesOf(message)
+    this.arriving = job
     this.update()
+    this.arriving = undefined
     return this.hasRoom.await
   }
 

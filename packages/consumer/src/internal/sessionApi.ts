@@ -39,7 +39,13 @@ export const makeSession = (options: {
     const { topic, partition } = claim.cursor.holding
     byTopic.set(topic, (byTopic.get(topic) ?? new Map()).set(partition, claim))
   }
-  const find = (of: TopicPartition): LiveClaim | undefined => byTopic.get(of.topic)?.get(of.partition)
+  // Marks come in long runs for one claim.
+  let found: LiveClaim | undefined
+  const find = ({ topic, partition }: TopicPartition): LiveClaim | undefined => {
+    const last = found?.cursor.holding
+    if (last?.partition !== partition || last?.topic !== topic) found = byTopic.get(topic)?.get(partition)
+    return found
+  }
 
   const notOwner = (message: string): Io<never> => Effect.fail(KafkaError.make({ _tag: "NotOwner", message }))
   const whileOpen = <A>(effect: () => Io<A>): Io<A> =>
