@@ -131,6 +131,19 @@ export const commits = (target: Target) => {
       expect(error.message).toContain(`${world.topic}/0 at 1`)
     })
 
+    test("are not taken for acknowledged when the broker refuses one topic of two", 1, function* (world) {
+      const gone = `${world.topic}-gone`
+      const via = withMember((member) => ({
+        commit: (offsets) => member.commit([...offsets, { topic: gone, partition: 0, offset: 1, metadata: "" }])
+      }))
+      yield* world.produce(1)
+      const { member, seen, session } = yield* joinByHand(world, { via, commitTimeout: 200 })
+      yield* seen.count(1)
+      yield* Effect.andThen(session.markMessage(seen.messages[0]!), session.commitAsync)
+      const outcome = yield* until("an outcome", () => member.log.find(({ _tag }) => _tag.startsWith("Commit")))
+      expect(outcome).toMatchObject({ _tag: "CommitFailed", error: { reason: { _tag: "UnknownTopic", topic: gone } } })
+    })
+
     underEach("never go down when sixteen claims commit each message and members come and go", 16, function* (world) {
       const seen = new Seen()
       const acknowledged = new Map<number, number>()
