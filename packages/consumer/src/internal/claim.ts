@@ -190,7 +190,11 @@ export class LiveClaim {
     const now = runtime.clock.currentTimeMillisUnsafe()
     const after = (wait: Effect.Effect<unknown>): Pull.Pull<Messages> => Effect.flatMap(wait, () => this.serve(run))
     if (this.run !== run) return Cause.done()
-    if (this.phase === "closed") return cursor.available > 0 ? this.handOver(run, now) : Cause.done()
+    if (this.phase === "closed") {
+      if (cursor.available > 0) return this.handOver(run, now)
+      cursor.discardTaken()
+      return Cause.done()
+    }
     if (!runtime.pacer.allows(now)) return after(this.nextTurn)
     if (this.isPaused) return after(this.nextChange)
     if (cursor.available >= run.maxSize) return this.handOver(run, now)
