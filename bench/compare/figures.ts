@@ -16,8 +16,7 @@ export interface Figures {
 const quantile = (values: ReadonlyArray<number>, part: number): number =>
   values.toSorted((a, b) => a - b)[Math.floor(values.length * part)] ?? Number.NaN
 
-const countOf = ({ counts }: Result): number => counts.reduce((sum, count) => sum + count, 0)
-const rateOf = (result: Result): number => (1000 * countOf(result)) / result.elapsedMs
+const rateOf = (result: Result): number => (1000 * result.timedMessages) / result.elapsedMs
 
 /** The figures of one or more runs. */
 export const figuresOf = (results: ReadonlyArray<Result>): Figures => {
@@ -27,7 +26,7 @@ export const figuresOf = (results: ReadonlyArray<Result>): Figures => {
   return {
     rate,
     spread: (Math.max(...rates) - Math.min(...rates)) / rate,
-    cpuNs: median((result) => (1e6 * result.cpuMs) / countOf(result)),
+    cpuNs: median((result) => (1e6 * result.cpuMs) / result.timedMessages),
     peakMiB: median((result) => result.peakBytes / 2 ** 20),
     p50Ms: median(({ delaysMs = [] }) => quantile(delaysMs, 0.5)),
     p99Ms: median(({ delaysMs = [] }) => quantile(delaysMs, 0.99))

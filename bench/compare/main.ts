@@ -70,12 +70,14 @@ const runOnce = Effect.fnUntraced(function* (sarama: string, name: string, shape
 
 const measure = Effect.fnUntraced(function* (sarama: string, broker: string, topic: string, shape: Shape) {
   const { log, work } = shape
+  const { limitMs } = flags
+  const warmUp = { ms: 1500, messages: log.messages / 5 }
   if (work === "delay") yield* Effect.forkScoped(trickle(broker, topic, log))
   const results = new Map(shape.contenders.map((name) => [name, [] as Array<Result>]))
   for (let round = 0; round < flags.rounds; round++) {
     // Every other round runs backwards, so that no contender always follows the same one.
     for (const name of round % 2 === 0 ? shape.contenders : shape.contenders.toReversed()) {
-      const job: Job = { ...contenders[name]!, broker, topic, groupId: randomUUID(), log, work, limitMs: flags.limitMs }
+      const job: Job = { ...contenders[name]!, broker, topic, groupId: randomUUID(), log, work, warmUp, limitMs }
       results.get(name)!.push(yield* runOnce(sarama, name, shape, job))
     }
   }

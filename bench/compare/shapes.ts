@@ -60,7 +60,6 @@ export const shapes: Readonly<Record<string, Shape>> = {
   small: shape("100 B", small, "read", [
     ...field,
     ...["eachBatch", "messages", "batches", "byKey"].map((mode) => `direct/${mode}`),
-    "kafka/eachBatch",
     "kafka/messages",
     "confluent/bare",
     "confluent/eachMessage",
@@ -74,12 +73,19 @@ export const shapes: Readonly<Record<string, Shape>> = {
     "effect-kafka/kafkajs",
     "sarama"
   ]),
-  json: shape("100 B, decoded as JSON", small, "json", [...ours, "platformatic/tuned"]),
-  wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", field),
+  json: shape("100 B, decoded as JSON", small, "json", ["direct/eachMessage", "platformatic/tuned"]),
+  wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", [
+    ...ours,
+    "platformatic/tuned",
+    "sarama/tuned"
+  ]),
   narrow: shape("100 B, 1 partition", onePartition, "read", [...ours, "platformatic/tuned"]),
   manyKeys: shape("5 ms of work, 1 partition, 1,000 keys", onePartition, "sleep", keyed),
   oneKey: shape("5 ms of work, 1 partition, 1 key", { ...onePartition, messages: 10_000, keys: 1 }, "sleep", keyed),
-  single: shape("100 B, batches of one message", { ...small, messages: 1_800_000, perBatch: 1 }, "read", field),
+  single: shape("100 B, batches of one message", { ...small, messages: 1_800_000, perBatch: 1 }, "read", [
+    ...ours,
+    ...quickPeers
+  ]),
   medium: shape("512 B, 3 headers unread", withHeaders, "read", [...field, "confluent/bare"]),
   headers: shape("512 B, 3 headers read", withHeaders, "headers", ["direct/eachMessage", ...quickPeers]),
   large: shape("4 KiB", { ...small, messages: 720_000, valueBytes: 4096 }, "read", [...field, "confluent/bare"]),

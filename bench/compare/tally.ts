@@ -9,17 +9,20 @@ export interface Job {
   readonly groupId: string
   readonly log: Log
   readonly work: Work
+  /** The warm-up starts at the first message, and ends at whichever of these comes first. */
+  readonly warmUp: { readonly ms: number; readonly messages: number }
   readonly limitMs: number
   readonly client: string
   readonly mode: string
   readonly config: Readonly<Record<string, unknown>>
 }
 
-/** What a run prints. The span is from the first message to the last, or to `limitMs` later. */
+/** What a run prints. The timed span is from the end of the warm-up to the last message, or to `limitMs` later. */
 export interface Result {
-  /** By partition. */
+  /** By partition, and like `checksum` with the warm-up. */
   readonly counts: ReadonlyArray<number>
   readonly checksum: number
+  readonly timedMessages: number
   readonly elapsedMs: number
   readonly cpuMs: number
   readonly peakBytes: number
@@ -31,8 +34,6 @@ export type Modes = Readonly<Record<string, (job: Job, tally: Tally) => unknown>
 
 /** The most records that a producer may have unacknowledged. */
 export const producerWindow = 10_000
-
-const warmUpMs = 1000
 
 /** A record's part of the checksum. */
 export const weigh = (key: Buffer, value: Buffer): number =>
@@ -58,8 +59,7 @@ export class Tally {
   private readonly checksum = new Float64Array(1)
   private readonly delaysMs: Array<number> = []
   private total = 0
-  private startedAt = 0
-  private cpu: NodeJS.CpuUsage | undefined
+  private start: { readonly at: number; readonly total: number; readonly cpu: NodeJS.CpuUsage } | undefined
 
   constructor(job: Job) {
     this.job = job
@@ -81,27 +81,31 @@ export class Tally {
   }
 
   add(partition: number, weight: number): void {
-    if (this.total === 0) this.start()
     this.counts[partition]!++
     this.checksum[0]! += weight
-    if (++this.total === this.job.log.messages) this.finish()
+    const { log, warmUp } = this.job
+    if (++this.total === 1) setTimeout(() => this.startTiming(), warmUp.ms)
+    else if (this.total === warmUp.messages) this.startTiming()
+    else if (this.total === log.messages) this.finish()
   }
 
   private noteDelay(sentAt: number): number {
-    if (this.total > 0 && sentAt > this.startedAt + warmUpMs) this.delaysMs.push(nowMs() - sentAt)
+    if (this.start !== undefined && sentAt > this.start.at) this.delaysMs.push(nowMs() - sentAt)
     return 0
   }
 
-  private start(): void {
-    this.startedAt = nowMs()
-    this.cpu = process.cpuUsage()
-    setTimeout(() => this.finish(), this.job.limitMs + (this.job.work === "delay" ? warmUpMs : 0))
+  private startTiming(): void {
+    if (this.start !== undefined) return
+    this.start = { at: nowMs(), total: this.total, cpu: process.cpuUsage() }
+    setTimeout(() => this.finish(), this.job.limitMs)
   }
 
   private finish(): void {
-    const { system, user } = process.cpuUsage(this.cpu)
+    const { at, cpu, total } = this.start!
+    const { system, user } = process.cpuUsage(cpu)
     const result: Result = {
-      elapsedMs: nowMs() - this.startedAt,
+      timedMessages: this.total - total,
+      elapsedMs: nowMs() - at,
       cpuMs: (system + user) / 1000,
       counts: Array.from(this.counts),
       checksum: this.checksum[0]!,

@@ -20,19 +20,30 @@ type job struct {
 	Broker, Topic, GroupID, Work string
 	LimitMs                      int
 	Log                          struct{ Messages, Partitions int64 }
+	WarmUp                       struct{ Ms, Messages int64 }
 	Config                       struct{ FetchBytes, ChannelSize int }
+}
+
+// A moment is one end of the timed span.
+type moment struct {
+	once  sync.Once
+	at    time.Time
+	cpuMs float64
+	total int64
 }
 
 type tally struct {
 	job
-	start     sync.Once
-	startedAt time.Time
-	cpuMs     float64
-	isOver    atomic.Bool
-	claims    sync.WaitGroup
-	counts    []int64
-	checksum  atomic.Int64
+	first           sync.Once
+	start, end      moment
+	isOver          atomic.Bool
+	claims          sync.WaitGroup
+	counts          []int64
+	total, checksum atomic.Int64
 }
+
+// Claims add to the total in steps, so that they share no memory that is written for each message.
+const step = 100
 
 func usage() (cpuMs float64, peakBytes int64) {
 	var used syscall.Rusage
@@ -52,18 +63,20 @@ func usage() (cpuMs float64, peakBytes int64) {
 func (*tally) Setup(sarama.ConsumerGroupSession) error   { return nil }
 func (*tally) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
-// Each claim counts by itself, so that they share no memory that is written for each message.
 func (t *tally) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	var count, checksum int64
 	share := t.Log.Messages / t.Log.Partitions
 	for message := range claim.Messages() {
 		if count == 0 {
-			t.start.Do(t.begin)
+			t.first.Do(func() { time.AfterFunc(time.Duration(t.WarmUp.Ms)*time.Millisecond, t.startTiming) })
 		}
 		key, value := message.Key, message.Value
 		checksum += int64(len(key) + int(key[len(key)-1]) + len(value) + int(value[len(value)-3]))
 		session.MarkMessage(message, "")
-		if count++; count == share || t.isOver.Load() {
+		if count++; count%step == 0 && t.total.Add(step) == t.WarmUp.Messages {
+			t.startTiming()
+		}
+		if count == share || t.isOver.Load() {
 			break
 		}
 	}
@@ -76,10 +89,19 @@ func (t *tally) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.C
 	return nil
 }
 
-func (t *tally) begin() {
-	t.startedAt = time.Now()
-	t.cpuMs, _ = usage()
-	time.AfterFunc(time.Duration(t.LimitMs)*time.Millisecond, func() { t.isOver.Store(true) })
+func (t *tally) note(m *moment) {
+	m.once.Do(func() {
+		m.at, m.total = time.Now(), t.total.Load()
+		m.cpuMs, _ = usage()
+	})
+}
+
+func (t *tally) startTiming() {
+	t.note(&t.start)
+	time.AfterFunc(time.Duration(t.LimitMs)*time.Millisecond, func() {
+		t.note(&t.end)
+		t.isOver.Store(true)
+	})
 }
 
 func main() {
@@ -106,12 +128,14 @@ func main() {
 	go func() { log.Fatal("the session ended: ", group.Consume(context.Background(), []string{t.Topic}, &t)) }()
 
 	t.claims.Wait()
-	cpuMs, peakBytes := usage()
+	t.note(&t.end)
+	_, peakBytes := usage()
 	json.NewEncoder(os.Stdout).Encode(map[string]any{
-		"elapsedMs": time.Since(t.startedAt).Seconds() * 1000,
-		"cpuMs":     cpuMs - t.cpuMs,
-		"counts":    t.counts,
-		"checksum":  t.checksum.Load(),
-		"peakBytes": peakBytes,
+		"elapsedMs":     t.end.at.Sub(t.start.at).Seconds() * 1000,
+		"timedMessages": t.end.total - t.start.total,
+		"cpuMs":         t.end.cpuMs - t.start.cpuMs,
+		"counts":        t.counts,
+		"checksum":      t.checksum.Load(),
+		"peakBytes":     peakBytes,
 	})
 }
