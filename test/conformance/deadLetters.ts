@@ -64,6 +64,7 @@ export const deadLetters = (target: Target) => {
         ["dlt.origin.partition", "2"],
         ["dlt.origin.offset", "1"],
         ["dlt.origin.timestamp", String(timestamp)],
+        ["dlt.origin.group", world.groupId],
         ["dlt.error.tag", "DecodeError"]
       ])
     })
@@ -93,8 +94,8 @@ export const deadLetters = (target: Target) => {
       })
       const [second] = yield* read(world, topic, 1)
       expect(DeadLetter.origins(second!)).toEqual([
-        { topic: "orders", partition: 7, offset: 2 ** 40, timestamp: -1, errorTag: "Declined" },
-        { ...world.at(0), offset: 0, timestamp: first!.timestamp, errorTag: "Error" }
+        { topic: "orders", partition: 7, offset: 2 ** 40, timestamp: -1, groupId: "", errorTag: "Declined" },
+        { ...world.at(0), offset: 0, timestamp: first!.timestamp, groupId: "", errorTag: "Error" }
       ])
     })
 

@@ -8,11 +8,14 @@ import { Producer } from "@effect-sarama/core/Producer"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import { CurrentGroup } from "./internal/currentGroup.ts"
 
 /** Where a dead letter was read, and why it was set aside. */
 export interface Origin extends PartitionOffset {
   /** The timestamp that the message had there. */
   readonly timestamp: number
+  /** The group whose handler gave up on it; empty if it was sent from outside a handler. */
+  readonly groupId: string
   readonly errorTag: string
 }
 
@@ -28,6 +31,7 @@ export const headerNames = {
   partition: "dlt.origin.partition",
   offset: "dlt.origin.offset",
   timestamp: "dlt.origin.timestamp",
+  groupId: "dlt.origin.group",
   errorTag: "dlt.error.tag"
 } as const satisfies Record<keyof Origin, string>
 
@@ -61,7 +65,7 @@ export const send = (
 ): Effect.Effect<PartitionOffset, KafkaError.KafkaError, Producer> =>
   Effect.gen(function* () {
     const topic = yield* Check.run(() => destination(message, options))
-    const origin: Origin = { ...message, errorTag: tagOf(error) }
+    const origin: Origin = { ...message, groupId: (yield* CurrentGroup) ?? "", errorTag: tagOf(error) }
     const added = fields.map((field) => [headerNames[field], String(origin[field])] as const)
     // Its own partition may not exist there, and its own timestamp may be past that topic's retention.
     const record = { topic, key: message.key, value: message.value, headers: [...message.headers, ...added] }
@@ -79,7 +83,7 @@ const wholeNumber = (text: string | undefined): number => (/^-?\d+$/.test(text ?
 export const origins = ({ headers }: Pick<Message, "headers">): ReadonlyArray<Origin> =>
   headers.flatMap(([name], start) => {
     if (name !== headerNames.topic) return []
-    const [topic, partition, offset, timestamp, errorTag] = fields.map((field, index) => {
+    const [topic, partition, offset, timestamp, groupId, errorTag] = fields.map((field, index) => {
       const header = headers[start + index]
       return header?.[0] === headerNames[field] ? header[1].toString() : undefined
     })
@@ -88,6 +92,6 @@ export const origins = ({ headers }: Pick<Message, "headers">): ReadonlyArray<Or
       offset: wholeNumber(offset),
       timestamp: wholeNumber(timestamp)
     }
-    const isWhole = topic !== undefined && errorTag !== undefined && Object.values(numbers).every(Number.isSafeInteger)
-    return isWhole ? [{ topic, ...numbers, errorTag }] : []
+    if (topic === undefined || groupId === undefined || errorTag === undefined) return []
+    return Object.values(numbers).every(Number.isSafeInteger) ? [{ topic, ...numbers, groupId, errorTag }] : []
   })
