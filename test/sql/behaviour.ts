@@ -34,7 +34,11 @@ const makeStore = Effect.fnUntraced(function* (world: World) {
     handler: <E = never>(
       options: SqlOffsets.Options<E> = {},
       after: (messages: Messages) => Effect.Effect<unknown, E> = () => Effect.void
-    ) => SqlOffsets.eachBatch((messages) => Effect.andThen(copy(messages), after(messages)), { table, ...options }),
+    ) =>
+      SqlOffsets.eachBatch<E | SqlError.SqlError, never>(
+        (messages) => Effect.andThen(copy(messages), after(messages)),
+        { table, ...options }
+      ),
     reset: (position: Parameters<typeof SqlOffsets.reset>[2]) =>
       SqlOffsets.reset(world.groupId, world.topic, position, { table }),
     storedReaches: (offset: number) =>
@@ -250,5 +254,13 @@ export const behaviour = (target: Target, database: Database) => {
     }
     expect(yield* Effect.flip(store.reset(1))).toMatchObject({ reason: { _tag: "OutOfRange" } })
     expect(yield* store.stored).toEqual({})
+
+    const mysql: SqlClient.SqlClient = {
+      driver: "mysql",
+      withoutTransforms: () => mysql,
+      onDialectOrElse: () => undefined
+    } as never
+    const elsewhere = Effect.provideService(SqlOffsets.migrate(), SqlClient.SqlClient, mysql)
+    expect(yield* Effect.flip(elsewhere)).toMatchObject({ reason: { _tag: "Unsupported" } })
   })
 }
