@@ -8,7 +8,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Readers from "./internal/wakeUp/readers.ts"
-import type { Settings } from "./internal/wakeUp/watch.ts"
+import { settingsOf } from "./internal/wakeUp/settings.ts"
 
 /** A partition as one group reads it. */
 export interface GroupPartition extends TopicPartition {
@@ -46,19 +46,10 @@ export interface Options {
   readonly maxWait?: Duration.Input | undefined
 }
 
-const resolve = (options: Options): Settings => {
-  Check.options("WakeUp options", options, ["window", "wakeAt", "maxWait"])
-  return {
-    windowMs: Check.millis("window", options.window ?? "5 seconds", 1),
-    wakeAt: Check.integer("wakeAt", options.wakeAt ?? 100, 1, 1_000_000),
-    maxWaitMs: Check.millis("maxWait", options.maxWait ?? "10 seconds", 1, 30_000)
-  }
-}
-
 /** Wraps the `Kafka` that it is given; each use of the layer has pollers of its own, so provide it once to all groups. */
 export const layer = (options: Options = {}): Layer.Layer<Kafka | WakeUp, KafkaError, Kafka> =>
   Effect.gen(function* () {
-    const settings = yield* Check.run(() => resolve(options))
+    const settings = yield* Check.run(() => settingsOf(options))
     const kafka = yield* Kafka
     const { reader, status } = yield* Readers.make(kafka, settings)
     return Context.make(Kafka, { ...kafka, reader }).pipe(Context.add(WakeUp, { status }))

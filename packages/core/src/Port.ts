@@ -105,6 +105,8 @@ export interface ReaderOptions {
   readonly maxBufferBytes: number
   /** A group that the principal may describe. It is never joined, but librdkafka looks up some group's coordinator. */
   readonly groupId?: string | undefined
+  /** Hears that a connection to a broker broke or was refused. The reads go on, and it may stop or start any. */
+  readonly onDisconnect?: (() => void) | undefined
 }
 
 /** A run of one partition's log. */

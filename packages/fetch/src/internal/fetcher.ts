@@ -217,6 +217,7 @@ export class Fetcher {
       if (lasting) read.fail(error)
       else this.owner.relocate(read, error.message)
     }
+    this.owner.options.onDisconnect?.()
   }
 
   private onAnswer(flight: Flight, body: Chunks): void {

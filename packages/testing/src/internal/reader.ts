@@ -92,6 +92,7 @@ export const open = (
   })
 
   const networkChanged = () => {
+    if (!network.up) options.onDisconnect?.()
     if (network.up && reads.size > 0) fetches.send()
     else fetches.stop()
     wake()

@@ -101,7 +101,9 @@ export class Poller {
         minBytes: 1,
         partitionFetchBytes: mebibyte,
         maxBufferBytes: 16 * mebibyte,
-        groupId: this.groupId
+        groupId: this.groupId,
+        // Partitions come back one by one, and the later ones would wait behind the first one's parked fetch.
+        onDisconnect: () => this.dropAll()
       })
       const connection: Connection = { reader, failure: Deferred.makeUnsafe() }
       this.connection = connection
@@ -113,7 +115,7 @@ export class Poller {
         Effect.sync(() => {
           this.connection = undefined
           this.wanted.closeUnsafe()
-          this.drop([...this.feeds.values()])
+          this.dropAll()
         })
       ),
       Effect.scoped
@@ -138,6 +140,10 @@ export class Poller {
     // Nobody gets the original of a shared batch: a slower group may copy it long after a faster one has handled it.
     const shared = subscribers.length > 1 && batch.count > 0 ? copyOnDemand(batch) : batch
     for (const subscriber of subscribers) if (feed.subscribers.has(subscriber)) subscriber.onPolled(shared)
+  }
+
+  private dropAll(): void {
+    this.drop([...this.feeds.values()])
   }
 
   private drop(feeds: ReadonlyArray<Feed>, error?: KafkaError): void {

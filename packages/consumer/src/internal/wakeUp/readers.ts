@@ -5,7 +5,8 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { GroupPartition, Status } from "../../WakeUp.ts"
 import { Poller } from "./poller.ts"
-import { type Home, type Settings, Watch } from "./watch.ts"
+import type { Settings } from "./settings.ts"
+import { type Home, Watch } from "./watch.ts"
 
 /** A member's reads, by partition. */
 type Watches = Map<string, Watch>

@@ -5,14 +5,9 @@ import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { Poller, Subscriber } from "./poller.ts"
+import type { Settings } from "./settings.ts"
 import { Task } from "./task.ts"
 import { Traffic } from "./traffic.ts"
-
-export interface Settings {
-  readonly windowMs: number
-  readonly wakeAt: number
-  readonly maxWaitMs: number
-}
 
 /** What the reads of one member have in common. */
 export interface Home {
