@@ -13,7 +13,8 @@ export interface Figures {
   readonly p99Ms: number
 }
 
-const quantile = (values: ReadonlyArray<number>, part: number): number =>
+/** The value that so large a part of the others lies below. */
+export const quantile = (values: ReadonlyArray<number>, part: number): number =>
   values.toSorted((a, b) => a - b)[Math.floor(values.length * part)] ?? Number.NaN
 
 const rateOf = (result: Result): number => (1000 * result.timedMessages) / result.elapsedMs
