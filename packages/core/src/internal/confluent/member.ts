@@ -39,8 +39,9 @@ interface Connection {
 
 interface Ending {
   readonly error: KafkaError.KafkaError
-  /** The group still holds another member with this instanceId, which may be a predecessor that has crashed. */
+  /** The group still holds a member with this instanceId: perhaps one that crashed, or this one before it was fenced. */
   readonly occupied: boolean
+  readonly joined: boolean
 }
 
 // The broker does not tell its session timeout; this is its default of 45 seconds, and a margin.
@@ -71,11 +72,14 @@ const connect = Effect.fnUntraced(function* (
   let commits: Commits.Commits | undefined
   let reachable = true
   let joined = false
+  let isJoining = true
   let down = false
 
   const end = (error: KafkaError.KafkaError, occupied = false): void => {
-    Deferred.doneUnsafe(ended, Effect.succeed({ error, occupied }))
-    commits?.fail(error)
+    if (occupied && joined) assignment.evicted()
+    if (occupied) observe(true)
+    Deferred.doneUnsafe(ended, Effect.succeed({ error, occupied, joined }))
+    commits?.fail((occupied ? refusal() : undefined) ?? error)
   }
   const outage = (): KafkaError.KafkaError =>
     consumer.explain(Code.waitingForCoordinator, { action: `reach the coordinator of group ${groupId}` })
@@ -84,11 +88,17 @@ const connect = Effect.fnUntraced(function* (
     eager,
     emit: (event) => {
       joined = true
+      if (event._tag === "Assigned") isJoining = false
       if (!Deferred.isDoneUnsafe(ended)) emit(event)
     },
     answer: () =>
       consumer.betweenPolls(() => (eager ? consumer.handle.unassign() : consumer.handle.incrementalUnassign([])))
   })
+
+  const dropped = (): void => {
+    isJoining = true
+    assignment.evicted()
+  }
 
   const observe = (up: boolean): void => {
     // One bad sign may be a coordinator on the move, and a new cluster takes a moment to have one at all.
@@ -112,9 +122,13 @@ const connect = Effect.fnUntraced(function* (
   const consumer: Consumer.Consumer = yield* Consumer.open(driver, Properties.member(options), {
     error: onFailure,
     refused: end,
-    fatal: (failure) => end(fromFailure(failure, joining), failure.code === Code.unreleasedInstance && !joined),
+    fatal: (failure) => {
+      // A classic join is fenced by any later one, even a stray from this client or from its predecessor.
+      const occupied = failure.code === Code.unreleasedInstance || (failure.code === Code.fencedInstance && isJoining)
+      end(fromFailure(failure, joining), occupied)
+    },
     line: ({ fac, severity, message }) => {
-      if (fac === "SESSTMOUT" || (fac === "MAXPOLL" && severity < 7)) assignment.evicted()
+      if (fac === "SESSTMOUT" || (fac === "MAXPOLL" && severity < 7)) dropped()
       if (fac === "FAIL" && severity < 7 && message.includes("GroupCoordinator")) reachable = false
     },
     statistics: (json) => {
@@ -134,7 +148,7 @@ const connect = Effect.fnUntraced(function* (
     },
     committed: (code) => {
       // While a revoke is unanswered, this is the only sign of an eviction.
-      if (code === Code.unknownMember && joined) assignment.evicted()
+      if (code === Code.unknownMember && joined) dropped()
       commits?.settle(code)
     }
   })
@@ -190,19 +204,20 @@ export const make = (
     })
     let current = yield* join
 
-    const deadline = performance.now() + Math.max(predecessorSessionMs, driver.settings.connectTimeoutMs)
+    const patienceMs = Math.max(predecessorSessionMs, driver.settings.connectTimeoutMs)
     yield* Effect.gen(function* () {
-      for (let attempt = 1; ; attempt++) {
-        const { error, occupied } = yield* current.ended
-        if (!occupied || performance.now() > deadline) return yield* Effect.fail(error)
-        if (attempt === 1) {
+      for (let deadline: number | undefined; ;) {
+        const { error, joined, occupied } = yield* current.ended
+        if (joined) deadline = undefined
+        if (!occupied || performance.now() > (deadline ?? Infinity)) return yield* Effect.fail(error)
+        if (deadline === undefined) {
+          deadline = performance.now() + patienceMs
           yield* Effect.logWarning(
             `Group ${options.groupId} still has a member with the instanceId ${options.instanceId}. Waiting for its session to end.`
           )
         }
         yield* current.close
-        yield* pause(1000)
-        current = yield* join
+        current = yield* Effect.retry(Effect.andThen(pause(1000), join), { while: (why) => why.isRetryable })
       }
     }).pipe(
       Effect.catch((error) =>
