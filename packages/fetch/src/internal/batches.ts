@@ -11,10 +11,12 @@ import { Decoder, Field, Flag } from "./records.ts"
 import { maxMessages, type Outline } from "./outline.ts"
 import type { Aborted, PartitionAnswer } from "./response.ts"
 
-/** What the record batches of one Batch may decompress to, unless it has only one. */
+/** What the record batches of one Batch may decode to, unless it has only one; less if the partition's share is. */
 const maxBatchExpansion = 8 * 1024 * 1024
 /** The objects that make up a Batch. */
 const overheadBytes = 512
+/** The objects that make up a decoded message. */
+const messageOverheadBytes = 256
 const minRecordBytes = 7
 
 /** A Batch, with the leader epoch of the record batch that it ends in. */
@@ -103,6 +105,7 @@ class Splitter {
   private readonly answer: PartitionAnswer
   private readonly end: number
   private readonly aborts: Aborts | undefined
+  private readonly maxExpansion: number
   private logNext = 0
   private epoch = -1
   // The Batch being gathered.
@@ -112,8 +115,9 @@ class Splitter {
   private bytes = 0
   private expansion = 0
 
-  constructor(of: TopicPartition, from: number, answer: PartitionAnswer, isolation: Isolation) {
+  constructor(of: TopicPartition, from: number, answer: PartitionAnswer, isolation: Isolation, share: number) {
     this.of = of
+    this.maxExpansion = Math.min(maxBatchExpansion, share)
     this.from = this.next = from
     this.answer = answer
     this.end = endOf(answer, isolation)
@@ -154,10 +158,11 @@ class Splitter {
       const records = start + Field.records
       const expansion = codec === 0 ? end - records : expandedBound(codec, block.subarray(records, end))
       if (count * minRecordBytes > expansion) throw new Undecodable("it is too short for its number of records")
-      if (this.count > 0 && this.expansion + expansion > maxBatchExpansion) this.emit(decoder)
+      const decoded = expansion + count * messageOverheadBytes
+      if (this.count > 0 && this.expansion + decoded > this.maxExpansion) this.emit(decoder)
       this.starts.push(start)
       this.count += Math.min(count, next - this.next, maxExpandedBytes / 4)
-      this.expansion += expansion
+      this.expansion += decoded
     }
     this.bytes += end - start
     if (next > this.next) {
@@ -202,9 +207,10 @@ export function* split(
   body: Chunks,
   answer: PartitionAnswer,
   { blocks, brokenAt }: Outline,
-  isolation: Isolation
+  isolation: Isolation,
+  share: number
 ): Generator<Fetched | KafkaError.KafkaError> {
-  const splitter = new Splitter(of, from, answer, isolation)
+  const splitter = new Splitter(of, from, answer, isolation, share)
   try {
     let start = answer.start
     for (const size of blocks) {

@@ -118,7 +118,7 @@ export class Read {
       if (found.next > offset || found.brokenAt !== undefined) {
         this.place = { offset: Math.max(offset, found.next), epoch: found.epoch, topicId }
         if (this.behind) this.expectedBytes = answer.size * Math.min(1, (this.end - found.next) / (found.next - offset))
-        return split(this.of, offset, body, answer, found, isolation)
+        return split(this.of, offset, body, answer, found, isolation, share)
       }
       if (first) return [this.stuck()]
     }

@@ -36,6 +36,8 @@ export class Router implements Owner {
   private readonly metadata: Metadata
   private readonly open: (address: Address) => Link
   private readonly reads = new Map<string, Read>()
+  /** A partition that is held back is not being read, yet it still has its part of the memory. */
+  private mostReads = 0
   /** Where each partition's last read stopped, so that a truncation between two reads is noticed too. */
   private readonly stops = new Map<string, Stop>()
   private readonly fetchers = new Map<string, Fetcher>()
@@ -73,6 +75,7 @@ export class Router implements Owner {
         resume(Effect.failCause(cause))
       })
       this.reads.set(key, read)
+      this.mostReads = Math.max(this.mostReads, this.reads.size)
       const leader = this.metadata.leader(of)
       if (leader === undefined) this.scheduleLookUp(0)
       else this.assign(read, leader)
@@ -87,7 +90,7 @@ export class Router implements Owner {
     return {
       // One response is being delivered while the next arrives.
       response: Math.max(1, Math.min(maxResponseBytes, Math.floor(maxBufferBytes / (busy + 1)))),
-      share: Math.floor(maxBufferBytes / this.reads.size)
+      share: Math.floor(maxBufferBytes / this.mostReads)
     }
   }
 

@@ -6,7 +6,7 @@ import type * as Port from "../../Port.ts"
 import * as Brokers from "../brokers.ts"
 import type { Binding, Properties } from "./binding.ts"
 
-/** How often a member hears of its coordinator's state. */
+/** How often a member hears of its coordinator's state, and a reader of its traffic. */
 export const statisticsIntervalMs = 1000
 
 /** How often new partitions and topics are looked for. */
@@ -131,11 +131,11 @@ export const member = ({ groupId, instanceId, protocol, rebalanceTimeoutMs }: Po
   "topic.metadata.refresh.interval.ms": metadataIntervalMs
 })
 
-// What librdkafka allocates for each queued message, and leaves out of its byte count.
-const queuedMessageOverhead = 400
+/** What librdkafka allocates for each queued message, and leaves out of its byte count. */
+export const queuedMessageOverhead = 400
 
 /** A consumer that only fetches. The queue is checked before a fetch, so its limit and a response share the budget. */
-export const reader = (options: Port.ReaderOptions): Properties => {
+export const reader = (options: Port.ReaderOptions, fetchBytes: number): Properties => {
   const quarter = options.maxBufferBytes / 4
   return {
     ...consumer(options.groupId ?? "effect-sarama-reader"),
@@ -144,12 +144,13 @@ export const reader = (options: Port.ReaderOptions): Properties => {
     "fetch.wait.max.ms": clamp(options.maxWaitMs, 0, 300_000),
     "fetch.min.bytes": clamp(options.minBytes, 1, 100_000_000),
     "max.partition.fetch.bytes": clamp(options.partitionFetchBytes, 1, 1_000_000_000),
-    "fetch.max.bytes": clamp(quarter, 1000, 50 * 2 ** 20),
+    "fetch.max.bytes": clamp(fetchBytes, 1000, 50 * 2 ** 20),
     // Only a floor for fetch.max.bytes: the broker always sends the first batch whole.
     "message.max.bytes": 1000,
     "receive.message.max.bytes": Check.maxInt32,
     "queued.max.messages.kbytes": clamp(quarter / 1024, 1, 2_097_151),
     "queued.min.messages": clamp(quarter / queuedMessageOverhead, 1, 20_000),
+    "statistics.interval.ms": statisticsIntervalMs,
     "fetch.queue.backoff.ms": 10
   }
 }

@@ -10,6 +10,7 @@ import type { RawHeader, RawMessage } from "./binding.ts"
 import { allOrNothing, closed, type Driver } from "./client.ts"
 import * as Consumer from "./consumer.ts"
 import { fromFailure } from "./errors.ts"
+import * as FetchSize from "./fetchSize.ts"
 import * as Properties from "./properties.ts"
 
 /** One call of `read`. */
@@ -38,6 +39,9 @@ interface Slot {
 const messageOverhead = 100
 const bufferOverhead = 200
 const headerOverhead = 100
+
+// A claim may hold one batch beyond its share of the memory. Smaller ones would have it fetch the same bytes too often.
+const minBatchBytes = 128 * 1024
 
 const noHeaders: ReadonlyArray<Header> = Object.freeze([])
 
@@ -68,16 +72,18 @@ const append = (read: Read, messages: Array<Message>, raw: RawMessage): void => 
   })
 }
 
-/** Connects a Reader. */
-export const make = (
+const connect = (
   driver: Driver,
   acquireAdmin: Port.Client<Admin>,
-  options: Port.ReaderOptions
+  options: Port.ReaderOptions,
+  { fetchBytes, statistics }: FetchSize.Sizing
 ): Port.Client<Port.Reader> =>
   Effect.gen(function* () {
     const slots = new Map<string, Map<number, Slot>>()
     const changed = new Set<Slot>()
     const reads = new Set<Read>()
+    // A partition that is held back is not being read, yet it still has its part of the memory.
+    let mostReads = 0
 
     const slotOf = ({ topic, partition }: TopicPartition): Slot => {
       const ofTopic = slots.get(topic) ?? new Map<number, Slot>()
@@ -116,7 +122,7 @@ export const make = (
       slot.read = read
       if (read !== undefined) {
         read.firstPoll = Infinity
-        reads.add(read)
+        mostReads = Math.max(mostReads, reads.add(read).size)
       }
       if (changed.size === 0) consumer.betweenPolls(reassign)
       changed.add(slot)
@@ -174,6 +180,7 @@ export const make = (
         if (read.messages === undefined) touched.push(read)
         return (read.messages ??= [])
       }
+      const batchBytes = Math.max(minBatchBytes, options.maxBufferBytes / mostReads)
       let last: RawMessage | undefined
       let read: Read | undefined
       let messages: Array<Message> | undefined
@@ -183,7 +190,12 @@ export const make = (
           read = readOf(raw, poll)
           messages = read && touch(read)
         }
-        if (read !== undefined) append(read, messages!, raw)
+        if (read === undefined) continue
+        if (read.bytes >= batchBytes) {
+          flush(read, messages!)
+          messages = read.messages = []
+        }
+        append(read, messages!, raw)
       }
       for (const end of ends) {
         const ended = readOf(end, poll)
@@ -201,8 +213,11 @@ export const make = (
       restart: (read) => setRead(slotOf(read), read)
     })
 
-    const consumer: Consumer.Consumer = yield* Consumer.open(driver, Properties.reader(options), {
+    const consumer: Consumer.Consumer = yield* Consumer.open(driver, Properties.reader(options, fetchBytes), {
+      statistics,
       messages: onMessages,
+      // Below the level of debugging, at which the closing of an idle connection is told.
+      line: ({ fac, severity }) => fac === "FAIL" && severity < 7 && options.onDisconnect?.(),
       refused: failAll,
       fatal: (failure) => failAll(fromFailure(failure, { action: "read" })),
       error: (failure) => {
@@ -237,3 +252,10 @@ export const make = (
         })
     } satisfies Port.Reader
   }).pipe(allOrNothing)
+
+/** Connects a Reader. */
+export const make = (
+  driver: Driver,
+  acquireAdmin: Port.Client<Admin>,
+  options: Port.ReaderOptions
+): Port.Client<Port.Reader> => FetchSize.adapt(options, (sizing) => connect(driver, acquireAdmin, options, sizing))
