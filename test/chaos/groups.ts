@@ -1,0 +1,40 @@
+/** The groups that every pod is a member of. Between them, each protocol meets both values of every other setting. */
+import type { ConsumerGroup } from "@effect-sarama/consumer"
+
+export const topic = "orders"
+
+export const sessionTimeoutMs = 4000
+
+export interface Group {
+  readonly options: ConsumerGroup.Options
+  readonly reader: "Kafka" | "DirectFetch"
+  readonly isStatic: boolean
+  readonly wakeUp: boolean
+  /** `"session"` is sequential with one session for the assignment; the others are `eachMessage`'s orderings. */
+  readonly handler: "session" | "partition" | "key"
+}
+
+const classic = (groupId: string, assignor: ConsumerGroup.ClassicOptions["assignor"]): ConsumerGroup.Options => ({
+  groupId,
+  assignor,
+  sessionTimeout: sessionTimeoutMs,
+  heartbeatInterval: 500
+})
+
+const kip848 = (groupId: string): ConsumerGroup.Options => ({ groupId, protocol: "consumer" })
+
+const group = (
+  options: Group["options"],
+  reader: Group["reader"],
+  handler: Group["handler"],
+  ...traits: ReadonlyArray<"static" | "wakeUp">
+): Group => ({ options, reader, handler, isStatic: traits.includes("static"), wakeUp: traits.includes("wakeUp") })
+
+export const groups: ReadonlyArray<Group> = [
+  group(classic("eager", "range"), "Kafka", "session"),
+  group(classic("eager-static", "roundrobin"), "DirectFetch", "key", "static", "wakeUp"),
+  group(classic("cooperative", "cooperative-sticky"), "Kafka", "key", "wakeUp"),
+  group(classic("cooperative-static", "cooperative-sticky"), "DirectFetch", "session", "static"),
+  group(kip848("kip848"), "DirectFetch", "key"),
+  group(kip848("kip848-static"), "Kafka", "partition", "static", "wakeUp")
+]

@@ -1,0 +1,83 @@
+/** The faults, and the order that a seed gives them. */
+import { Effect, Random } from "effect"
+import type { Brokers } from "./brokers.ts"
+import type { Pod } from "./pods.ts"
+import type { Traffic } from "./traffic.ts"
+
+export interface World {
+  readonly brokers: Brokers
+  readonly pods: ReadonlyArray<Pod>
+  readonly traffic: Traffic
+}
+
+/** `target` is from 0 to 2, and `extraMs` up to 6 seconds. */
+type Action = (world: World, target: number, extraMs: number) => Effect.Effect<unknown, unknown>
+
+const podRestart = "restart of a pod"
+
+const onPods: Record<string, Action> = {
+  [podRestart]: ({ pods }, target) => pods[target]!.restart,
+  "SIGKILL of a pod": ({ pods }, target, extraMs) => pods[target]!.kill(extraMs),
+  "SIGSTOP of a pod": ({ pods }, target, extraMs) => pods[target]!.freeze(1000 + extraMs / 3)
+}
+
+const onCluster: Record<string, Action> = {
+  "SIGKILL of the coordinator": ({ brokers }) => brokers.kill(0),
+  "SIGKILL of another broker": ({ brokers }, target) => brokers.kill(1 + (target % 2)),
+  "SIGKILL of all brokers": ({ brokers }) => brokers.killAll,
+  "SIGSTOP of a broker": ({ brokers }, target) => brokers.freeze(target),
+  "restart of a broker": ({ brokers }, target) => brokers.restart(target),
+  "move of all leaders": ({ brokers }) => brokers.moveLeaders,
+  "growth of the topic": ({ traffic }) => traffic.grow
+}
+
+export interface Fault {
+  readonly name: string
+  readonly delayMs: number
+  readonly run: (world: World) => Effect.Effect<unknown, unknown>
+}
+
+/** Lanes run at the same time, and the faults of a lane one after another. */
+export type Round = ReadonlyArray<ReadonlyArray<Fault>>
+
+/** Draws from a shuffled deck, so that even a short run has many kinds. */
+const dealer = <A>(cards: ReadonlyArray<A>): Effect.Effect<A> => {
+  let deck: Array<A> = []
+  return Effect.gen(function* () {
+    if (deck.length === 0) deck = yield* Random.shuffle(cards)
+    return deck.pop()!
+  })
+}
+
+const faultOf = Effect.fnUntraced(function* (name: string, target: number) {
+  const action = (onPods[name] ?? onCluster[name])!
+  const extraMs = yield* Random.nextIntBetween(0, 6000)
+  const delayMs = yield* Random.nextIntBetween(0, 1500)
+  return { name, delayMs, run: (world) => action(world, target, extraMs) } satisfies Fault
+})
+
+/** Rounds of one fault in the cluster, with others in the pods meanwhile. */
+export const plan = Effect.fnUntraced(function* (faults: number) {
+  const [inCluster, inPods] = [dealer(Object.keys(onCluster)), dealer(Object.keys(onPods))]
+  const twoFaults = (pod: number) =>
+    Effect.replicateEffect(
+      Effect.flatMap(inPods, (name) => faultOf(name, pod)),
+      2
+    )
+  const shapes = dealer<(pods: ReadonlyArray<number>) => Effect.Effect<Round>>([
+    // With the pods left alone, no rebalance can hide a stall.
+    () => Effect.succeed([]),
+    (pods) => Effect.all([Effect.forEach(pods, (pod) => faultOf(podRestart, pod))]),
+    (pods) => Effect.forEach(pods.slice(1), twoFaults),
+    (pods) => Effect.forEach(pods.slice(1), twoFaults),
+    (pods) => Effect.forEach(pods, twoFaults),
+    (pods) => Effect.forEach(pods, twoFaults)
+  ])
+  const rounds: Array<Round> = []
+  for (let left = faults; left > 0;) {
+    const first = yield* faultOf(yield* inCluster, yield* Random.nextIntBetween(0, 2))
+    const others = yield* (yield* shapes)(yield* Random.shuffle([0, 1, 2]))
+    rounds.push([[first], ...others].map((lane) => lane.filter(() => left-- > 0)))
+  }
+  return rounds
+})
