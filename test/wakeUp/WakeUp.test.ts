@@ -79,6 +79,15 @@ test("sends one fetch in maxWait for any number of sleepers, which set no timers
   expect([before.timers, timers]).toEqual([10, 10])
 })
 
+test("delivers once a batch that both sources bring", function* () {
+  const { holdNew, open, until, write } = yield* sleeper({ wakeAt: 1 })
+  holdNew.member = true
+  yield* Effect.andThen(write(1), write(1))
+  open("member")[0]!.release()
+  yield* write(1)
+  expect((yield* until(({ next }) => next === 3)).messages.map(({ offset }) => offset)).toEqual([0, 1, 2])
+})
+
 test("wakes in an outage, and sleeps again after it", function* (kafka) {
   const { status, until, write } = yield* sleeper()
   yield* Effect.all([kafka.down, write(2), pass(60_000)])

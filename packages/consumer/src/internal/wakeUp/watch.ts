@@ -34,6 +34,17 @@ export interface Call {
  */
 type Phase = "awake" | "drowsy" | "asleep" | "waking" | "over"
 
+/** What is left of a batch whose messages the other source has brought: its word on where the log ends. */
+const withoutMessages = ({ next, caughtUp, highWaterMark }: Batch): Batch => ({
+  from: next,
+  next,
+  caughtUp,
+  highWaterMark,
+  count: 0,
+  bytes: 0,
+  messages: Effect.succeed([])
+})
+
 /** Serves one read from the member's Reader or from the poller, as its traffic asks. */
 export class Watch implements Subscriber {
   readonly of: TopicPartition
@@ -132,7 +143,7 @@ export class Watch implements Subscriber {
         this.stayTraffic.add(fresh, now)
       }
       try {
-        this.call.deliver(batch)
+        this.call.deliver(fresh === 0 && batch.count > 0 ? withoutMessages(batch) : batch)
       } catch (defect) {
         // Thrown on, it would end the poller for every group.
         return this.end(Effect.die(defect))
