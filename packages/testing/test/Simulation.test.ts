@@ -307,3 +307,14 @@ it.effect.each<[string, object]>([
     expect(error).toMatchObject({ reason: { _tag: "InvalidConfig", field } })
   )
 )
+
+it("asks its caller for the services that no layer provides", () => {
+  class Ledger extends Context.Service<Ledger, number>()("Ledger") {}
+  class Clerk extends Context.Service<Clerk, number>()("Clerk") {}
+  const handler = Handler.eachMessage(() => Effect.andThen(Ledger, Clerk))
+  const memberLayer = Layer.succeed(Clerk, 1)
+  const lacking = Simulation.run({ ...few, memberLayer, handler })
+  const checksAMember = Simulation.run({ ...few, memberLayer, handler: idle, check: () => Clerk })
+  expectTypeOf<Effect.Services<typeof lacking>>().toEqualTypeOf<Ledger>()
+  expectTypeOf<Effect.Services<typeof checksAMember>>().toEqualTypeOf<Clerk>()
+})

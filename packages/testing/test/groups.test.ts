@@ -201,13 +201,18 @@ describe("losses", () => {
     }).pipe(cluster)
   )
 
+  const withLateCommit = Effect.gen(function* () {
+    const kafka = yield* TestKafka.TestKafka
+    const a = yield* join()
+    yield* kafka.delayNext("commit", 1000)
+    const late = yield* Effect.forkChild(reasonOf(a.port.commit([at(3)])))
+    yield* settle
+    return { kafka, a, late }
+  })
+
   it.effect("refuses commits from an eviction until the member has rejoined, and one that was held up even then", () =>
     Effect.gen(function* () {
-      const kafka = yield* TestKafka.TestKafka
-      const a = yield* join()
-      yield* kafka.delayNext("commit", 1000)
-      const late = yield* Effect.forkChild(reasonOf(a.port.commit([at(3)])))
-      yield* settle
+      const { a, kafka, late } = yield* withLateCommit
       yield* kafka.evict("billing")
       expect(yield* reasonOf(a.port.commit([at(1)]))).toBe("NotOwner")
       yield* kafka.awaitStable("billing")
@@ -221,11 +226,7 @@ describe("losses", () => {
 
   it.effect("cannot commit with a request that a rebalance has overtaken", () =>
     Effect.gen(function* () {
-      const kafka = yield* TestKafka.TestKafka
-      const a = yield* join()
-      yield* kafka.delayNext("commit", 1000)
-      const late = yield* Effect.forkChild(reasonOf(a.port.commit([at(3)])))
-      yield* settle
+      const { kafka, late } = yield* withLateCommit
       yield* kafka.rebalance("billing")
       yield* kafka.awaitStable("billing")
       yield* pass(1000)

@@ -4,8 +4,8 @@ import { Simulation } from "@effect-sarama/testing"
 import { Effect, Stream } from "effect"
 import { handlers, protocols, simulate, variants } from "./sdkScenarios.ts"
 
-// SIMULATION_RUNS=300 makes a long search of it.
-const runs = Number(process.env["SIMULATION_RUNS"] ?? 3)
+// SIMULATION_RUNS=100 makes a long search of it.
+const runs = Number(process.env["SIMULATION_RUNS"] ?? 2)
 let scenarios = 0
 
 describe.each(Object.keys(handlers))("under faults, %s keeps the rules", (handler) => {

@@ -97,7 +97,10 @@ export const handlers: Record<string, Scenario> = {
     handler: SqlOffsets.eachBatch(
       (batch) =>
         SqlClient.use((sql) =>
-          Effect.andThen(sql`insert into paid ${sql.insert(batch.map(({ value }) => ({ id: Number(value) })))}`, pause)
+          Effect.andThen(
+            Effect.forEach(batch, ({ value }) => sql`insert into paid values (${Number(value)})`),
+            pause
+          )
         ),
       { maxSize: 3 }
     ),

@@ -1,7 +1,8 @@
-import * as Partition from "@effect-sarama/core/Partition"
 import * as Effect from "effect/Effect"
 import type { DriverFact, Entry } from "../../History.ts"
 import type { Loop } from "./loop.ts"
+
+const slots = { Delivered: 0, Finished: 1, Marked: 2 }
 
 /** The history of a run as it is written. */
 export class Journal {
@@ -9,7 +10,8 @@ export class Journal {
   /** When a partition was last delivered, finished or marked further than before. */
   progressAt = 0
   private readonly loop: Loop
-  private readonly furthest = new Map<string, number>()
+  // By topic, and in it three offsets for each partition.
+  private readonly furthest = new Map<string, Array<number>>()
   private listener: ((entry: Entry) => void) | undefined
 
   constructor(loop: Loop) {
@@ -29,10 +31,12 @@ export class Journal {
     // What the broker stores is known exactly, so a member's word for it is not needed.
     if (entry._tag !== "Committed") this.entries.push(entry)
     if (entry._tag !== "Delivered" && entry._tag !== "Finished" && entry._tag !== "Marked") return
-    const key = `${entry._tag} ${Partition.label(entry)}`
+    const furthest = this.furthest.get(entry.topic) ?? []
+    const slot = 3 * entry.partition + slots[entry._tag]
     const offset = entry._tag === "Delivered" ? entry.offsets.at(-1)! : entry.offset
-    if (offset <= (this.furthest.get(key) ?? -1)) return
-    this.furthest.set(key, offset)
+    if (offset <= (furthest[slot] ?? -1)) return
+    furthest[slot] = offset
+    this.furthest.set(entry.topic, furthest)
     this.progressed()
   }
 

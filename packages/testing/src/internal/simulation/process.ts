@@ -9,8 +9,10 @@ type AnyFiber = Fiber.Fiber<unknown, unknown>
 
 /** How unevenly a process runs. */
 export interface Pace {
-  /** The longest that a fiber is held up at a time; 0 for never. */
+  /** The longest that a fiber is held up at a time. */
   readonly pauseMs: number
+  /** One chance of a pause in so many is taken. */
+  readonly pauseEvery: number
   /** A fiber yields to the others at one operation in so many. */
   readonly yieldEvery: number
   /** While set, pauses last this long, and spare fresh deliveries: the work goes on up to its marks, and hangs there. */
@@ -18,7 +20,7 @@ export interface Pace {
 }
 
 /** Runs fibers as they come. */
-export const steady: Pace = { pauseMs: 0, yieldEvery: Infinity }
+export const steady: Pace = { pauseMs: 0, pauseEvery: Infinity, yieldEvery: Infinity }
 
 // Effect's own default.
 const operationsPerTurn = 2048
@@ -62,8 +64,9 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
 
   /** May hold up whichever fiber runs one of the next few operations, so that even instant work has a middle. */
   stumble(isFreshWork: boolean): void {
-    if (this.pace.pauseMs === 0 || this.untilPause > 0 || this.dice.oneIn(2)) return
-    if (isFreshWork && this.pace.lingerMs !== undefined) return
+    const { lingerMs, pauseEvery } = this.pace
+    if (this.untilPause > 0 || (isFreshWork && lingerMs !== undefined)) return
+    if (!this.dice.oneIn(lingerMs === undefined ? pauseEvery : 2)) return
     this.untilPause = 1 + this.dice.below(3)
     this.isFreshWork = isFreshWork
   }
@@ -95,7 +98,7 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
   flush(): void {}
 
   onStart(): void {
-    if (this.dice.oneIn(4)) this.stumble(false)
+    if (this.dice.oneIn(this.pace.lingerMs === undefined ? 4 : 2)) this.stumble(false)
   }
 
   onEnd(): void {}

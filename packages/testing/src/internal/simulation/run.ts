@@ -120,10 +120,13 @@ class Run {
         (log) => log.slice(committed.get(Partition.label(log)) ?? 0, 1, "read_committed").entries.length > 0
       )
     }
+    // Marks alone would let the next round's fresh members cover for one that can no longer commit.
+    const isCaughtUp = (): boolean =>
+      backlog(cluster, groupId, "read_committed") === undefined && (settings.group.autoCommit === false || !isLeft())
     return Effect.gen({ self: this }, function* () {
       for (let round = 0; round < mostRounds && (round === 0 || isLeft()); round++) {
         fleet.startAll()
-        const caughtUp = yield* until(() => backlog(cluster, groupId, "read_committed") === undefined)
+        const caughtUp = yield* until(isCaughtUp)
         if (fleet.failure !== undefined) break
         fleet.stopAll()
         if (!(yield* until(() => fleet.instances.length === 0))) {

@@ -77,9 +77,13 @@ const layerOf = (field: string, value: unknown = Layer.empty): AnyLayer => {
   return value as unknown as AnyLayer
 }
 
-const functionOf = <F>(field: string, what: string, value: unknown): F => {
+const functionOf = <Field extends "state" | "handler" | "check">(
+  field: Field,
+  what: string,
+  value: unknown
+): Settings[Field] => {
   if (typeof value !== "function") throw Check.expected(field, what, value)
-  return value as F
+  return value as Settings[Field]
 }
 
 const recordsOf = (value: AnyOptions["records"], topics: ReadonlyMap<string, number>): Array<ProducerRecord> => {

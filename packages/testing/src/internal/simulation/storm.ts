@@ -11,10 +11,13 @@ import type { Fleet, Instance } from "./fleet.ts"
 import type { World } from "./world.ts"
 
 // A fault waits for one of these, so that it lands where it can do harm.
-const aims: ReadonlyArray<Entry["_tag"]> = ["Delivered", "Marked", "Marked", "Committed", "Opened", "CleaningUp"]
+const workAims: ReadonlyArray<Entry["_tag"]> = ["Delivered", "Marked", "Committed"]
+const handOverAims: ReadonlyArray<Entry["_tag"]> = ["Opened", "CleaningUp", "Closed"]
 // Long enough for a group to miss a crashed member, and get back to work.
-const aimMs = 12_000
+const workMs = 12_000
+const handOverMs = 1000
 const extraPods = 2
+const ownTransactionalId = "the simulation's records"
 
 /** The part of a run in which the records arrive, in bursts, and each burst meets a fault. */
 export class Storm {
@@ -35,27 +38,34 @@ export class Storm {
       const deadly = faults.filter((kind) => kind === "crash" || kind === "evict")
       // Transaction markers leave gaps between offsets, as compaction does.
       const hasGaps = dice.oneIn(4)
-      const producer = yield* Producer.make({ transactionalId: hasGaps ? "simulation's own producer" : undefined })
+      const producer = yield* Producer.make({ transactionalId: hasGaps ? ownTransactionalId : undefined })
       const send = (burst: typeof records): Io<unknown> =>
         hasGaps ? producer.transaction(producer.sendAll(burst)) : producer.sendAll(burst)
 
       for (let pod = 0; pod < settings.members; pod++) fleet.addPod(dice.below(500))
-      const bursts = 3 + dice.below(6)
-      const cut = (burst: number): number => Math.ceil((records.length * burst) / bursts)
-      for (let burst = 0; burst < bursts && fleet.failure === undefined; burst++) {
-        yield* loop.sleep(dice.below(dice.pick([100, 2000, 2000, 12_000])))
+      const cuts = Array.from({ length: 2 + dice.below(6) }, () => dice.below(records.length + 1))
+      let sent = 0
+      for (const cut of [...cuts.toSorted((a, b) => a - b), records.length]) {
+        if (fleet.failure !== undefined) break
+        const burst = records.slice(sent, cut)
+        sent = cut
         // A mark that is ahead of its work loses data only if a commit and then a crash come before that work.
-        const isAmbush = deadly.length > 0 && dice.oneIn(3)
+        const isAmbush = deadly.length > 0 && burst.length > 0 && dice.oneIn(3)
+        const isForHandOver = !isAmbush && (burst.length === 0 || dice.oneIn(3))
+        // The hand-over is that of the fault before, so there is no waiting for it to pass.
+        if (!isForHandOver) yield* loop.sleep(dice.below(dice.pick([100, 100, 1000, 2000, 10_000])))
         pace.lingerMs = isAmbush ? settings.autoCommitMs + 200 : undefined
-        yield* send(records.slice(cut(burst), cut(burst + 1)))
+        yield* send(burst)
         if (faults.length === 0) continue
-        const name = yield* journal.next(isAmbush ? "Committed" : dice.pick(aims), aimMs)
-        const kind = dice.pick(isAmbush ? deadly : faults)
+        const name = yield* isForHandOver
+          ? journal.next(dice.pick(handOverAims), handOverMs)
+          : journal.next(isAmbush ? "Committed" : dice.pick(workAims), workMs)
         pace.lingerMs = undefined
+        const kind = dice.pick(isAmbush ? deadly : faults)
         const victim = fleet.instances.find((instance) => instance.name === name) ?? dice.pick(fleet.instances)
         if (this.strike(kind, victim)) this.struck.push(kind)
       }
-      yield* loop.sleep(dice.below(5000))
+      yield* loop.sleep(dice.below(dice.pick([1000, 5000])))
       cluster.network.faults.clear()
       cluster.network.setUp(true)
       journal.note("the faults stop")
@@ -87,7 +97,11 @@ export class Storm {
         cluster.group(settings.group.groupId).rebalance()
         return true
       case "commit":
-        return this.disturb(cluster.transactors.size > 1 ? dice.pick(["commit", "transaction"]) : "commit")
+        return this.disturb(
+          [...cluster.transactors.keys()].some((id) => id !== ownTransactionalId) && dice.oneIn(2)
+            ? "transaction"
+            : "commit"
+        )
       case "request":
         return this.disturb(dice.pick(["lookup", "fetch"]))
       case "outage":

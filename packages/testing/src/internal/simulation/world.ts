@@ -68,7 +68,11 @@ export const makeWorld = (settings: Settings, seed: number, outer: Context.Conte
     loop,
     journal,
     cluster,
-    pace: { pauseMs: dice.pick([3, 40, 300, 300]), yieldEvery: dice.pick([10, 100, 1000]) },
+    pace: {
+      pauseMs: dice.pick([3, 40, 300, 300]),
+      pauseEvery: dice.pick([2, 5, 12]),
+      yieldEvery: dice.pick([10, 100, 1000, 1000, 1000])
+    },
     context: host.enter(settings.logs ? context : Context.add(context, References.MinimumLogLevel, "None"))
   }
 }
