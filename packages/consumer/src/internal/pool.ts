@@ -150,6 +150,8 @@ class Pool<E, R> implements Contender {
         return isPaced ? work : Effect.andThen(Effect.yieldNow, work)
       })
     )
+    // Here too, since a scheduler may make the fiber yield before its first step.
+    this.calls.add(call)
     call.addObserver((exit) => {
       this.calls.delete(call)
       this.options.slots.release()
