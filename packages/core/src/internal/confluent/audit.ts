@@ -22,6 +22,8 @@ export interface Read extends TopicPartition {
 
 /** The ways to ask for an audit. */
 export interface Audit {
+  /** Says that there is a read; with none, the audit sets no timer. */
+  readonly started: () => void
   /** Checks every read at once. */
   readonly now: () => void
   /** Checks the quiet reads within a few rounds, even those that are caught up. */
@@ -68,6 +70,7 @@ export const make = <R extends Read>(
   Effect.gen(function* () {
     const silences = new WeakMap<R, Silence>()
     const alarm = Latch.makeUnsafe(false)
+    const hasReads = Latch.makeUnsafe(false)
     let rounds = 0
     // The full rounds still to run for caught-up reads: one that has just had a batch is quiet only in the second.
     let doubt = 0
@@ -129,6 +132,7 @@ export const make = <R extends Read>(
       (full && (doubt > 0 || !read.caughtUp || silence.behindSince !== undefined))
 
     const round = Effect.suspend(() => {
+      if (reader.reads.size === 0) hasReads.closeUnsafe()
       const alarmed = alarm.closeUnsafe()
       const full = ++rounds % roundsPerFull === 0
       const suspects: Array<R> = []
@@ -150,7 +154,8 @@ export const make = <R extends Read>(
       )
     })
 
-    yield* within(alarm.await, intervalMs, () => Effect.void).pipe(
+    yield* hasReads.await.pipe(
+      Effect.andThen(within(alarm.await, intervalMs, () => Effect.void)),
       Effect.andThen(round),
       Effect.andThen(pause(minIntervalMs)),
       Effect.forever,
@@ -158,6 +163,7 @@ export const make = <R extends Read>(
     )
 
     return {
+      started: () => void hasReads.openUnsafe(),
       now: () => {
         doubt = 2
         alarm.openUnsafe()

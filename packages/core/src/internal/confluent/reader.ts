@@ -123,6 +123,7 @@ const connect = (
       if (read !== undefined) {
         read.firstPoll = Infinity
         mostReads = Math.max(mostReads, reads.add(read).size)
+        audit.started()
       }
       if (changed.size === 0) consumer.betweenPolls(reassign)
       changed.add(slot)
