@@ -187,7 +187,8 @@ describe.concurrent("leaders", () => {
       yield* readAll(reader, of)
 
       broker.leader = deposed.leader = { address: deposed.address, epoch: 4 }
-      left.push({ errorCode: notLeader })
+      // Not just the next Fetch, which may be one that the last read sent ahead.
+      broker.script = () => (broker.leader.epoch === 4 ? { errorCode: notLeader } : undefined)
       const read = yield* follow(reader, of)
       yield* until(() => deposed.metadataRequests > 0)
       broker.leader = deposed.leader = { address: broker.address, epoch: 6 }
