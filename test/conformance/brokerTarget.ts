@@ -1,4 +1,5 @@
 import { Kafka } from "@effect-sarama/core"
+import { DirectFetch } from "@effect-sarama/fetch"
 import { brokers } from "@effect-sarama/tools/testBroker"
 import { Admin } from "@platformatic/kafka"
 import { Effect } from "effect"
@@ -14,3 +15,6 @@ export const broker = {
       (admin) => Effect.promise(() => admin.close())
     )
 } satisfies Target
+
+/** The same broker, read by the fast reader. */
+export const directFetch = { ...broker, layer: DirectFetch.layer({ brokers }) } satisfies Target
