@@ -112,7 +112,9 @@ export interface Service {
 }
 
 /** The controls of the cluster that `layer` provides. */
-export class TestKafka extends Context.Service<TestKafka, Service>()("@effect-sarama/testing/TestKafka") {}
+export class TestKafka extends Context.Service<TestKafka, Service>()(
+  "@effect-sarama/testing/TestKafka (provide it with TestKafka.layer)"
+) {}
 
 /** Settings of a cluster. */
 export interface Options {

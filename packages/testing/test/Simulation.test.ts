@@ -4,6 +4,7 @@ import { type History, Simulation, TestKafka } from "@effect-sarama/testing"
 import { describe, expect, expectTypeOf, it } from "@effect/vitest"
 import { Clock, Context, Effect, Fiber, Layer, Random, Semaphore, Stream } from "effect"
 import { setTimeout as sleep } from "node:timers/promises"
+import { openProducer, record } from "./clients.ts"
 
 const topics = { orders: 3 }
 const records = Array.from({ length: 30 }, (_, id) => ({ key: `account-${id % 7}`, value: String(id) }))
@@ -232,6 +233,26 @@ describe("a run", () => {
       check: Effect.map(
         TestKafka.TestKafka.use((kafka) => kafka.messages("receipts")),
         (receipts) => expect(new Set(receipts.map(idOf)).size).toBe(records.length)
+      )
+    })
+  )
+
+  it.effect("lets a transaction that was left open time out before the check", () =>
+    Simulation.run({
+      topics: { orders: 1, out: 1 },
+      records: [{ topic: "orders", value: "any" }],
+      runs: 2,
+      services: Layer.effectDiscard(
+        Effect.gen(function* () {
+          const producer = yield* openProducer({ transaction: { id: "left", timeoutMs: 200_000 } })
+          yield* Effect.andThen(producer.begin, producer.send([record("out", "never committed")]))
+          yield* TestKafka.TestKafka.use((kafka) => kafka.produce("out", [{ value: "behind it" }]))
+        })
+      ),
+      handler: idle,
+      check: Effect.map(
+        TestKafka.TestKafka.use((kafka) => kafka.messages("out")),
+        (out) => expect(out.map(idOf)).toEqual(["behind it"])
       )
     })
   )

@@ -135,6 +135,9 @@ class Run {
         }
         if (!caughtUp) break
       }
+      // A transaction that a member left open hides all output behind it, until the broker times it out.
+      const written = [...settings.topics.keys()].flatMap((topic) => cluster.topics.get(topic).logs)
+      yield* until(() => written.every((log) => log.limit("read_committed") === log.end))
       return undefined
     })
   }
