@@ -188,7 +188,7 @@ describe.concurrent("leaders", () => {
 
       broker.leader = deposed.leader = { address: deposed.address, epoch: 4 }
       // Not just the next Fetch, which may be one that the last read sent ahead.
-      broker.script = () => (broker.leader.epoch === 4 ? { errorCode: notLeader } : undefined)
+      broker.script = () => (broker.leader?.epoch === 4 ? { errorCode: notLeader } : undefined)
       const read = yield* follow(reader, of)
       yield* until(() => deposed.metadataRequests > 0)
       broker.leader = deposed.leader = { address: broker.address, epoch: 6 }
