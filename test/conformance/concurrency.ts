@@ -183,6 +183,7 @@ export const concurrency = (target: Target) => {
       yield* calls.areRunning([1])
       yield* calls.finish(1)
       expect(yield* Effect.flip(Fiber.join(member.fiber))).toBe("declined")
+      expect(world.logs.join()).toContain(`failed on ${world.topic}/0 at offset 2`)
       expect(sorted(calls.finished.offsets())).toEqual([0, 1, 4])
       expect(yield* world.committed).toEqual({ 0: 2 })
     })

@@ -34,7 +34,9 @@ export interface Service {
 }
 
 /** Reports which partitions sleep. */
-export class WakeUp extends Context.Service<WakeUp, Service>()("@effect-sarama/consumer/WakeUp") {}
+export class WakeUp extends Context.Service<WakeUp, Service>()(
+  "@effect-sarama/consumer/WakeUp (provide it with WakeUp.layer)"
+) {}
 
 /** When partitions sleep and wake. */
 export interface Options {

@@ -1,7 +1,7 @@
-import { ConsumerGroup, Handler } from "@effect-sarama/consumer"
+import { ConsumerGroup, DeadLetter, Handler } from "@effect-sarama/consumer"
 import { TestKafka } from "@effect-sarama/testing"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Stream } from "effect"
+import { Effect, Layer, Stream } from "effect"
 
 const layer = () => TestKafka.layer({ topics: { orders: 1, refunds: 1 } })
 const ignore = () => Effect.void
@@ -113,3 +113,16 @@ describe("a function that returns no Effect is told so", () => {
     }).pipe(Effect.provide(layer()))
   )
 })
+
+it.effect.each([
+  ["Kafka.layer", ConsumerGroup.make({ groupId: "g" })],
+  [
+    "Consumers.launch",
+    Layer.build(ConsumerGroup.serve({ groupId: "g", topics: "orders" }, Handler.eachMessage(ignore)))
+  ],
+  ["Producer.layer", DeadLetter.send({ topic: "orders", headers: [] } as never, "error")]
+] as const)("a forgotten %s is named", ([name, effect]) =>
+  Effect.map(Effect.exit(effect as Effect.Effect<unknown>), (exit) =>
+    expect(String(exit)).toContain(`provide it with ${name}`)
+  )
+)

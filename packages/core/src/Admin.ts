@@ -51,7 +51,9 @@ export interface Service {
 }
 
 /** The admin client that `layer` provides. */
-export class Admin extends Context.Service<Admin, Service>()("@effect-sarama/core/Admin") {}
+export class Admin extends Context.Service<Admin, Service>()(
+  "@effect-sarama/core/Admin (provide it with Admin.layer)"
+) {}
 
 // A leader or coordinator that is moving settles within moments; an outage is for the caller to judge.
 const whileMoving = {

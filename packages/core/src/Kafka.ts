@@ -8,7 +8,9 @@ import type { KafkaError } from "./KafkaError.ts"
 import type { Port } from "./Port.ts"
 
 /** The cluster that groups, producers and admin clients talk to. */
-export class Kafka extends Context.Service<Kafka, Port>()("@effect-sarama/core/Kafka") {}
+export class Kafka extends Context.Service<Kafka, Port>()(
+  "@effect-sarama/core/Kafka (provide it with Kafka.layer or TestKafka.layer)"
+) {}
 
 /** A real cluster, through the Confluent client; it connects when a group, producer or admin client is made. */
 export const layer = (options: Connection.Options): Layer.Layer<Kafka, KafkaError> =>

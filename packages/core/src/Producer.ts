@@ -52,7 +52,9 @@ export interface Service {
 }
 
 /** The producer that `layer` provides. */
-export class Producer extends Context.Service<Producer, Service>()("@effect-sarama/core/Producer") {}
+export class Producer extends Context.Service<Producer, Service>()(
+  "@effect-sarama/core/Producer (provide it with Producer.layer)"
+) {}
 
 /** Settings of a producer. */
 export interface Options {

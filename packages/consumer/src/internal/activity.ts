@@ -1,5 +1,6 @@
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import type { Watch } from "../Claim.ts"
 import type { Cursor } from "./cursor.ts"
 
@@ -17,6 +18,7 @@ export class Activity {
   private readonly clock: Clock.Clock
   private handedAt: number | undefined
   private handedOffset = 0
+  private failedOffset: number | undefined
   private resumedAt = -Infinity
   // In the order that they began.
   private calls: Set<Work> | undefined
@@ -49,7 +51,8 @@ export class Activity {
       Effect.suspend(() => {
         const call = { offset: message.offset, since: this.clock.currentTimeMillisUnsafe() }
         calls.add(call)
-        return Effect.onExitPrimitive(work, () => {
+        return Effect.onExitPrimitive(work, (exit) => {
+          if (Exit.isFailure(exit)) this.failedOffset = call.offset
           calls.delete(call)
           this.time(this.clock.currentTimeMillisUnsafe() - call.since)
           return undefined
@@ -62,6 +65,11 @@ export class Activity {
     return work && { offset: work.offset, since: Math.max(work.since, this.resumedAt) }
   }
 
+  /** The offset that a failure of the handler is most likely about. */
+  blamedOffset(cursor: Cursor): number {
+    return Math.max(cursor.holding.mark, this.failedOffset ?? this.handedOffset)
+  }
+
   /** The mean time of a call since this was last asked, if any has ended. */
   takeMeanMillis(): number | undefined {
     const mean = this.timedCalls === 0 ? undefined : this.timedMs / this.timedCalls
@@ -72,7 +80,7 @@ export class Activity {
   private heldBy(cursor: Cursor): Work | undefined {
     if (this.isPulling) return undefined
     const since = this.progressAt
-    if (cursor.hasUnmarked) return { offset: Math.max(cursor.holding.mark, this.handedOffset), since }
+    if (cursor.hasUnmarked) return { offset: this.blamedOffset(cursor), since }
     return cursor.hasBuffered ? { offset: cursor.position, since: Math.max(since, cursor.inbox.filledAt) } : undefined
   }
 

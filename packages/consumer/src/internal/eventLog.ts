@@ -1,7 +1,7 @@
 import * as Partition from "@effect-sarama/core/Partition"
 import * as Effect from "effect/Effect"
 import type { GroupEvent, SessionEnded } from "../GroupEvent.ts"
-import { listed } from "./stalls.ts"
+import { listed } from "./handlerErrors.ts"
 
 const unclean = ({ cause, claims, committed, drained }: SessionEnded): string | undefined => {
   if (cause._tag === "Lost" || (drained && committed)) return undefined

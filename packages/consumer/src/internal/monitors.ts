@@ -2,9 +2,9 @@
 import type { Admin } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
+import * as HandlerErrors from "./handlerErrors.ts"
 import type { Runtime } from "./runtime.ts"
 import type { LiveSession } from "./session.ts"
-import * as Stalls from "./stalls.ts"
 
 const lagRefreshMs = 5000
 
@@ -25,13 +25,13 @@ export const watchStalls = (runtime: Runtime, sessions: Sessions): Effect.Effect
       // An ending session is bound by its own timeouts.
       for (const session of sessions().filter(({ isEnding }) => !isEnding)) {
         if (session.settingUpSince !== undefined && isOverdue(session.settingUpSince)) {
-          return runtime.fail(Cause.fail(Stalls.slowSetup(session.partitions, stallTimeoutMs)))
+          return runtime.fail(Cause.fail(HandlerErrors.slowSetup(session.partitions, stallTimeoutMs)))
         }
         for (const claim of session.claims) {
           const { work } = claim
           if (work === undefined || !isOverdue(work.since)) continue
           claim.isStalled = true
-          return runtime.fail(Cause.fail(Stalls.held(claim.cursor.holding, work.offset, stallTimeoutMs)))
+          return runtime.fail(Cause.fail(HandlerErrors.held(claim.cursor.holding, work.offset, stallTimeoutMs)))
         }
       }
       yield* Effect.sleep(oldest + stallTimeoutMs - now)

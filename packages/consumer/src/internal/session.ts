@@ -1,5 +1,4 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
-import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
@@ -12,11 +11,11 @@ import type * as Scope from "effect/Scope"
 import type { Definition } from "../Handler.ts"
 import type { EndCause, Session } from "../Session.ts"
 import { LiveClaim } from "./claim.ts"
+import * as HandlerErrors from "./handlerErrors.ts"
 import { type Holding, noOffset } from "./holding.ts"
 import { offerShortcut } from "./inOrder.ts"
 import type { Runtime } from "./runtime.ts"
 import { makeSession } from "./sessionApi.ts"
-import * as Stalls from "./stalls.ts"
 
 type Task = Fiber.Fiber<unknown, unknown>
 
@@ -122,13 +121,21 @@ export class LiveSession {
     return Effect.map(Effect.context(), (context) => {
       const unplaced = this.holdings.find((holding) => holding.mark === noOffset)
       if (unplaced !== undefined && !this.isEnding)
-        return this.fail(Cause.fail(noOffsetError(unplaced, session.groupId)))
+        return this.fail(Cause.fail(HandlerErrors.noOffset(unplaced, session.groupId)))
       for (const live of this.claims) {
         if (this.isEnding) return
         const claim = live.open()
         offerShortcut(session, claim, (finished) => live.advance(finished))
-        const consume = Effect.suspend(() => this.definition.lifecycle.consumeClaim(session, claim, state))
-        const mustLast = Effect.suspend(() => (live.isClosed ? Effect.void : Effect.fail(claimReturnedError(claim))))
+        const consume = Effect.suspend(() => this.definition.lifecycle.consumeClaim(session, claim, state)).pipe(
+          Effect.onError((cause) =>
+            this.isOpen && !Cause.hasInterruptsOnly(cause)
+              ? HandlerErrors.logFailure(live, session.groupId)
+              : Effect.void
+          )
+        )
+        const mustLast = Effect.suspend(() =>
+          live.isClosed ? Effect.void : Effect.fail(HandlerErrors.claimReturned(claim))
+        )
         this.claimTasks.set(live, this.fork(context, Effect.andThen(consume, mustLast)))
       }
       this.hasStarted = true
@@ -155,7 +162,7 @@ export class LiveSession {
     this.hasFailed = true
     const failures = reasons.filter((reason) => reason._tag !== "Interrupt")
     this.runtime.fail(
-      failures.length > 0 ? Cause.fromReasons(failures) : Cause.fail(selfInterruptedError(this.partitions))
+      failures.length > 0 ? Cause.fromReasons(failures) : Cause.fail(HandlerErrors.selfInterrupted(this.partitions))
     )
   }
 
@@ -174,7 +181,7 @@ export class LiveSession {
       if (inSetup) lifecycle.interruptUnsafe()
       if (yield* within(cleanupTimeoutMs, ended)) return !wasBusy && !inSetup
 
-      this.fail(Cause.fail(Stalls.abandoned(this.lateClaims(), this.partitions, cleanupTimeoutMs)))
+      this.fail(Cause.fail(HandlerErrors.abandoned(this.lateClaims(), this.partitions, cleanupTimeoutMs)))
       return false
     })
   }
@@ -186,7 +193,7 @@ export class LiveSession {
       if (this.settingUpSince !== undefined) return !isRunning(lifecycle)
       yield* Deferred.succeed(this.mayCleanUp, undefined)
       if (yield* within(cleanupTimeoutMs, Fiber.await(lifecycle))) return true
-      this.fail(Cause.fail(Stalls.slowCleanup(this.partitions, cleanupTimeoutMs)))
+      this.fail(Cause.fail(HandlerErrors.slowCleanup(this.partitions, cleanupTimeoutMs)))
       lifecycle.interruptUnsafe()
       return false
     })
@@ -213,31 +220,3 @@ const within = (millis: number, wait: Effect.Effect<unknown>): Effect.Effect<boo
 
 // A handler that commits or seeks in a lost session cannot have known better, and the member must rejoin.
 const isNotOwner = (error: unknown): boolean => KafkaError.isKafkaError(error) && error.reason._tag === "NotOwner"
-
-const noOffsetError = ({ topic, partition }: TopicPartition, groupId: string): KafkaError.KafkaError =>
-  KafkaError.make({
-    _tag: "NoOffset",
-    topic,
-    partition,
-    message:
-      `Group ${JSON.stringify(groupId)} has no committed offset for ${Partition.label({ topic, partition })}. ` +
-      `Reset its offsets, seek in setup, or set initialOffset to "earliest" or "latest".`
-  })
-
-const claimReturnedError = ({ topic, partition }: TopicPartition): KafkaError.KafkaError =>
-  KafkaError.make({
-    _tag: "ClaimReturned",
-    topic,
-    partition,
-    message:
-      `consumeClaim returned before its session ended, which would leave ${Partition.label({ topic, partition })} ` +
-      `unread. Run the claim's stream to its end, or wait for session.done.`
-  })
-
-const selfInterruptedError = (partitions: ReadonlyArray<TopicPartition>): KafkaError.KafkaError =>
-  KafkaError.make({
-    _tag: "InvalidState",
-    message:
-      `The handler of ${Stalls.listed(partitions)} was interrupted from within, before its session ended. ` +
-      `To stop consuming, interrupt consume.`
-  })

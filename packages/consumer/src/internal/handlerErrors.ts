@@ -1,8 +1,9 @@
-/** The errors for handlers that take too long. */
+/** What is said when a handler fails, takes too long or cannot start. */
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
 import type { LiveClaim } from "./claim.ts"
 
 const mostListed = 12
@@ -62,3 +63,38 @@ export const abandoned = (
       `Make the handler interruptible, or raise cleanupTimeout.`
   })
 }
+
+export const noOffset = ({ topic, partition }: TopicPartition, groupId: string): KafkaError.KafkaError =>
+  KafkaError.make({
+    _tag: "NoOffset",
+    topic,
+    partition,
+    message:
+      `Group ${JSON.stringify(groupId)} has no committed offset for ${Partition.label({ topic, partition })}. ` +
+      `Reset its offsets, seek in setup, or set initialOffset to "earliest" or "latest".`
+  })
+
+export const claimReturned = ({ topic, partition }: TopicPartition): KafkaError.KafkaError =>
+  KafkaError.make({
+    _tag: "ClaimReturned",
+    topic,
+    partition,
+    message:
+      `consumeClaim returned before its session ended, which would leave ${Partition.label({ topic, partition })} ` +
+      `unread. Run the claim's stream to its end, or wait for session.done.`
+  })
+
+export const selfInterrupted = (partitions: ReadonlyArray<TopicPartition>): KafkaError.KafkaError =>
+  KafkaError.make({
+    _tag: "InvalidState",
+    message:
+      `The handler of ${listed(partitions)} was interrupted from within, before its session ended. ` +
+      `To stop consuming, interrupt consume.`
+  })
+
+/** The handler's own error reaches the caller unchanged, so only this line says which message it was about. */
+export const logFailure = ({ activity, cursor }: LiveClaim, groupId: string): Effect.Effect<void> =>
+  Effect.logError(
+    `The handler failed on ${Partition.label(cursor.holding)} at offset ${activity.blamedOffset(cursor)}, so the member ` +
+      `stops, with nothing skipped. To go on past such errors, use Effect.retry or DeadLetter.send in the handler.`
+  ).pipe(Effect.annotateLogs({ groupId }))
