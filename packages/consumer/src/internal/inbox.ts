@@ -66,7 +66,7 @@ export class Inbox {
 
   free(bytes: number): void {
     this.charge(-bytes)
-    if (this.bytes <= this.runtime.budget.limit / 2) this.isFull = false
+    if (this.isFull && this.bytes <= this.runtime.budget.resumeLevel) this.setFull(false)
     this.reconcile()
   }
 
@@ -81,9 +81,15 @@ export class Inbox {
     MutableList.clear(this.entries)
     this.last = undefined
     this.charge(-this.bytes)
-    this.isFull = this.isOutOfRange = false
+    this.setFull(false)
+    this.isOutOfRange = false
     this.next = from
     this.reconcile()
+  }
+
+  private setFull(isFull: boolean): void {
+    if (isFull !== this.isFull) this.runtime.budget.fullInboxes += isFull ? 1 : -1
+    this.isFull = isFull
   }
 
   private charge(bytes: number): void {
@@ -157,7 +163,7 @@ export class Inbox {
     }
     // Room is judged before the batch, so a claim that keeps up never stops its read, however small its share.
     if (this.bytes >= this.runtime.budget.limit) {
-      this.isFull = true
+      this.setFull(true)
       this.stop()
     } else {
       if (this.last === undefined) this.filledAt = this.runtime.clock.currentTimeMillisUnsafe()
