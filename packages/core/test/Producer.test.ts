@@ -60,3 +60,17 @@ describe("Producer.transaction", () => {
     )
   )
 })
+
+it.effect("a transaction whose abort met an outage is aborted afterwards, with no further call", () =>
+  Effect.gen(function* () {
+    const kafka = yield* TestKafka.TestKafka
+    const producer = yield* Producer.make({ transactionalId: "a" })
+    const send = producer.send({ topic: "out", value: "aborted" })
+    yield* Effect.flip(producer.transaction(Effect.all([send, kafka.down, Effect.fail("declined")])))
+    yield* kafka.produce("out", [{ value: "behind it" }])
+    expect(yield* kafka.messages("out")).toEqual([])
+    yield* kafka.up
+    yield* TestClock.adjust("1 second")
+    expect((yield* kafka.messages("out")).map(({ value }) => String(value))).toEqual(["behind it"])
+  }).pipe(inMemory)
+)

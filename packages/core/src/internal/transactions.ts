@@ -69,9 +69,14 @@ export const make = (port: Port.Producer, timeoutMs: number): Transactions => {
       Effect.uninterruptible
     )
 
+  // An open transaction hides everything behind it from readers, so its abort cannot wait for the next one to begin.
+  const abortLater = Effect.suspend(() => Effect.forkDetach(Effect.ignore(turn.withPermit(settleLast))))
+
   // One attempt, so that an interruption stays prompt in an outage.
-  const abort = Effect.catch(end("abort"), (error) =>
-    error.isRetryable ? Effect.logWarning(`A transaction could not be aborted yet. ${error.message}`) : Effect.void
+  const abort: Effect.Effect<unknown> = Effect.catch(end("abort"), (error) =>
+    error.isRetryable
+      ? Effect.andThen(Effect.logWarning(`A transaction could not be aborted yet. ${error.message}`), abortLater)
+      : Effect.void
   )
 
   const commit = end("commit").pipe(
