@@ -44,7 +44,7 @@ describe.concurrent("a static member", () => {
     const { hostname, port } = new URL(`kafka://${brokers[0]}`)
     const connection = yield* Effect.acquireRelease(
       Effect.sync(() => new Connection("impostor")),
-      (opened) => Effect.promise(() => opened.close())
+      (opened) => Effect.promise(async () => opened.close())
     )
     yield* Effect.promise(() => connection.connect(hostname, Number(port)))
     const heartbeat = (epoch: number) =>

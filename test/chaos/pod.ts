@@ -50,7 +50,7 @@ const runMember = Effect.fnUntraced(
       { ...group.options, instanceId: group.isStatic ? instanceId : undefined },
       { member, write: (entry) => writeSync(file, `${JSON.stringify(entry)}\n`) }
     )
-    const wakeUp = Context.getOrUndefined(yield* Effect.context<never>(), WakeUp.WakeUp)
+    const wakeUp = Context.getOrUndefined(yield* Effect.context(), WakeUp.WakeUp)
     yield* Effect.gen(function* () {
       const { claims, state } = yield* running.status
       const { sleeps, wakes } = wakeUp === undefined ? { sleeps: 0, wakes: 0 } : yield* wakeUp.status

@@ -74,10 +74,13 @@ export const plan = Effect.fnUntraced(function* (faults: number) {
     (pods) => Effect.forEach(pods, twoFaults)
   ])
   const rounds: Array<Round> = []
-  for (let left = faults; left > 0;) {
+  let left = faults
+  const takeFrom = (lane: ReadonlyArray<Fault>) => lane.filter(() => left-- > 0)
+  const isComplete = () => left <= 0
+  while (!isComplete()) {
     const first = yield* faultOf(yield* inCluster, yield* Random.nextIntBetween(0, 2))
     const others = yield* (yield* shapes)(yield* Random.shuffle([0, 1, 2]))
-    rounds.push([[first], ...others].map((lane) => lane.filter(() => left-- > 0)))
+    rounds.push([[first], ...others].map(takeFrom))
   }
   return rounds
 })
