@@ -69,6 +69,28 @@ describe.concurrent("the fetch loop", () => {
     })
   )
 
+  it.live("reads only a little ahead of a consumer at work, holds up no other, and goes on if it falls silent", () =>
+    Effect.gen(function* () {
+      const log = range(0, 30).map((offset) => run(offset, offset + 1, {}, 10_000))
+      const { reader } = yield* serve([log, log], { partitionFetchBytes: 15_000 })
+      const slow = yield* follow(reader, of)
+      let slowAtEnd = Infinity
+      yield* Effect.forkScoped(
+        reader.read(partition(1), 0, (batch) => {
+          // The slow consumer shows that it is at work, but gets no further than its first batch.
+          for (const taken of [batch, ...slow.batches.slice(0, 1)]) Effect.runSync(taken.messages)
+          if (batch.caughtUp) slowAtEnd = slow.batches.length
+        })
+      )
+      yield* Effect.andThen(
+        slow.caughtUp,
+        until(() => slowAtEnd < Infinity)
+      )
+      expect(slowAtEnd).toBeLessThan(15)
+      expect(yield* slow.offsets).toEqual(range(0, 30))
+    })
+  )
+
   it.live("asks for little at a time for a consumer that keeps stopping its read", () =>
     Effect.gen(function* () {
       const { broker, reader } = yield* serve([range(0, 40).map((offset) => run(offset, offset + 1, {}, 100_000))], {

@@ -5,7 +5,7 @@ import { undecodable } from "./batches.ts"
 import { Chunks } from "./bytes.ts"
 import { codeName, type Failure, refusal } from "./failures.ts"
 import { apis, type Link } from "./link.ts"
-import type { Outcome, Read } from "./read.ts"
+import type { Outcome, Read, StockWatcher } from "./read.ts"
 import { type FetchResponse, parse } from "./response.ts"
 import type { Cancel, Runtime } from "./runtime.ts"
 
@@ -62,6 +62,14 @@ export class Fetcher {
   private hurriedUntil = -Infinity
   private immediate: NodeJS.Immediate | undefined
   private cancelTimer: Cancel | undefined
+  /** The stock at which a read is left out. Fetching further ahead ends in a stop, and keeps blocks past their youth. */
+  private enoughBytes = Infinity
+  private readonly watcher: StockWatcher = {
+    now: () => this.owner.runtime.now(),
+    onDecode: (read) => {
+      if (this.flight === undefined && read.stockedUntil(this.enoughBytes) === -Infinity) this.soon()
+    }
+  }
 
   constructor(owner: Owner, open: () => Link) {
     this.owner = owner
@@ -116,9 +124,15 @@ export class Fetcher {
     const linkAt =
       this.spareLink() === undefined && this.links.size === maxLinks ? this.reconnectedAt + reconnectGapMs : -Infinity
     const earliest = Math.max(this.throttledUntil, linkAt)
-    if (flight === undefined) return earliest
+    if (flight === undefined) return Math.max(earliest, this.allStockedUntil())
     const mayBeParked = flight.waitMs > shortWaitMs && flight.link.bytesRead - flight.bytesRead < answeringBytes
     return this.joined && mayBeParked ? Math.max(earliest, flight.sentAt + flight.patienceMs) : Infinity
+  }
+
+  private allStockedUntil(): number {
+    let until = Infinity
+    for (const read of this.reads) until = Math.min(until, read.stockedUntil(this.enoughBytes))
+    return until
   }
 
   private spareLink(): Link | undefined {
@@ -147,9 +161,14 @@ export class Fetcher {
     let behind = false
     let expectedBytes = 0
     let leftOut = false
+    this.enoughBytes = Math.min(options.partitionFetchBytes, limits.share)
+    const now = runtime.now()
+    const isStocked = (read: Read): boolean => read.stockedUntil(this.enoughBytes) > now
+    // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
+    const mayLeaveOut = [...this.reads].some((read) => read.behind && !isStocked(read))
     for (const read of this.reads) {
       // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
-      if (expectedBytes >= limits.response && read.behind) {
+      if ((expectedBytes >= limits.response && read.behind) || (mayLeaveOut && isStocked(read))) {
         leftOut = true
         continue
       }
@@ -173,9 +192,7 @@ export class Fetcher {
     }
     // A new read is owed word that it is caught up, which a parked Fetch would hold back.
     const waitMs =
-      unanswered || leftOut
-        ? 0
-        : Math.min(options.maxWaitMs, runtime.now() < this.hurriedUntil ? shortWaitMs : Infinity)
+      unanswered || leftOut ? 0 : Math.min(options.maxWaitMs, now < this.hurriedUntil ? shortWaitMs : Infinity)
     const link = this.takeLink()
     const { bytesRead } = link
     const flight: Flight = { link, asked, sentAt: runtime.now(), waitMs, patienceMs: behind ? 250 : 2, bytesRead }
@@ -231,7 +248,7 @@ export class Fetcher {
     const outcomes = this.apply(flight, response)
     // With more to come, the broker prepares it while these are handled; otherwise they should not wait for a request.
     if (outcomes.some(([read]) => read.behind)) this.advance()
-    for (const [read, outcome] of outcomes) read.deliver(outcome)
+    for (const [read, outcome] of outcomes) read.deliver(outcome, this.watcher)
     body.release()
   }
 

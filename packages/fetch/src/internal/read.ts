@@ -3,6 +3,7 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
 import type { Batch, Isolation } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
 import { empty, endOf, type Fetched, split } from "./batches.ts"
 import type { Chunks } from "./bytes.ts"
 import { outOfRange } from "./failures.ts"
@@ -29,9 +30,17 @@ export interface Stop {
 /** Below this, the broker spends more on finding a partition's records than on sending them. */
 const firstFetchBytes = 128 * 1024
 const minFetchBytes = 16 * 1024
+/** A consumer that has decoded nothing for this long may be dropping batches, so its stock is no longer believed. */
+const stockTrustMs = 500
 
 /** What an answer came to, to be delivered once the next Fetch is on its way; an error comes last. */
 export type Outcome = Iterable<Fetched | KafkaError.KafkaError>
+
+/** Hears when a consumer turns to another of the batches delivered to it. */
+export interface StockWatcher {
+  readonly now: () => number
+  readonly onDecode: (read: Read) => void
+}
 
 /** See the module's comment. */
 export class Read {
@@ -50,6 +59,8 @@ export class Read {
   private delivered: readonly [from: Place, next: Place]
   private deliveredBytes = 0
   private fetchedBytes = 0
+  /** The bytes of the batches with messages: all that were delivered, and those up to the one last decoded. */
+  private readonly stock = { delivered: 0, decoded: 0, decodedAt: -Infinity }
   /** What the read that this one carries on from had delivered. */
   private readonly earlierBytes: number | undefined
   private last: Pick<Batch, "caughtUp" | "highWaterMark"> | undefined
@@ -78,6 +89,12 @@ export class Read {
 
   get stop(): Stop {
     return { places: this.delivered, deliveredBytes: this.deliveredBytes }
+  }
+
+  /** Until when its backlog can wait at the broker, because its consumer is at work and has `enough` bytes to come. */
+  stockedUntil(enough: number): number {
+    const { decoded, decodedAt, delivered } = this.stock
+    return this.behind && delivered - decoded >= enough ? decodedAt + stockTrustMs : -Infinity
   }
 
   /**
@@ -127,7 +144,7 @@ export class Read {
     return this.last?.caughtUp && this.last.highWaterMark === news.highWaterMark ? undefined : [news]
   }
 
-  deliver(outcome: Outcome): void {
+  deliver(outcome: Outcome, watcher: StockWatcher): void {
     const { topicId } = this.place
     if (!this.active) return
     try {
@@ -136,7 +153,7 @@ export class Read {
         this.last = { caughtUp: batch.caughtUp, highWaterMark: batch.highWaterMark }
         this.delivered = [this.delivered[1], { offset: batch.next, epoch: batch.epoch, topicId }]
         this.deliveredBytes += batch.bytes
-        this.onBatch(batch)
+        this.onBatch(batch.count === 0 ? batch : this.stocked(batch, watcher))
         if (!this.active) return
       }
     } catch (defect) {
@@ -150,6 +167,18 @@ export class Read {
 
   die(defect: unknown): void {
     if (this.active) this.onEnd(Cause.die(defect))
+  }
+
+  private stocked(batch: Batch, { now, onDecode }: StockWatcher): Batch {
+    const { stock } = this
+    const upTo = (stock.delivered += batch.bytes)
+    const messages = Effect.suspend(() => {
+      stock.decoded = Math.max(stock.decoded, upTo)
+      stock.decodedAt = now()
+      if (this.active) onDecode(this)
+      return batch.messages
+    })
+    return { ...batch, messages }
   }
 
   private stuck(): KafkaError.KafkaError {
