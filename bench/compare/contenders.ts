@@ -4,8 +4,6 @@ import type { Job } from "./tally.ts"
 /** `client` is a module with `modes`, relative to child.ts, or "sarama" for the Go program. */
 export type Contender = Pick<Job, "client" | "mode" | "config">
 
-const mebibyte = 2 ** 20
-
 const client =
   (client: string) =>
   (mode: string, config: Contender["config"] = {}): Contender => ({ client, mode, config })
@@ -16,6 +14,10 @@ const platformatic = client("./clients/platformatic.ts")
 const kafkajs = client("../peers/kafkajs.ts")
 const effectKafka = client("../peers/effectKafka.ts")
 const sarama = client("sarama")
+
+// The size of a fetch matters most, and the best one differs from shape to shape.
+const byFetchSize = (name: string, make: (bytes: number) => Contender): Record<string, Contender> =>
+  Object.fromEntries([128, 256, 512, 1024, 2048, 4096].map((size) => [`${name}/${size}k`, make(size * 1024)]))
 
 const interfaces = ["eachMessage", "eachBatch", "messages", "batches", "byKey"]
 
@@ -35,11 +37,11 @@ export const contenders: Readonly<Record<string, Contender>> = {
   "confluent/produce": confluent("produce", { "enable.idempotence": true, "linger.ms": 1 }),
   "kafkajs/eachMessage": kafkajs("eachMessage"),
   "kafkajs/eachBatch": kafkajs("eachBatch"),
-  "kafkajs/eachBatch/tuned": kafkajs("eachBatch", { maxBytes: mebibyte }),
+  ...byFetchSize("kafkajs/eachBatch", (maxBytes) => kafkajs("eachBatch", { maxBytes })),
   platformatic: platformatic("events"),
-  "platformatic/tuned": platformatic("events", { maxBytes: mebibyte, autocommit: 1000 }),
+  ...byFetchSize("platformatic", (maxBytes) => platformatic("events", { maxBytes, autocommit: 1000 })),
   "effect-kafka/confluent": effectKafka("confluent"),
-  "effect-kafka/kafkajs": effectKafka("kafkajs", { maxBytes: mebibyte }),
+  "effect-kafka/kafkajs": effectKafka("kafkajs", { maxBytes: 2 ** 20 }),
   sarama: sarama("messages"),
-  "sarama/tuned": sarama("messages", { fetchBytes: mebibyte, channelSize: 4096 })
+  ...byFetchSize("sarama", (fetchBytes) => sarama("messages", { fetchBytes, channelSize: 4096 }))
 }

@@ -44,8 +44,8 @@ const withHeaders: Log = { ...medium, headers: 3 }
 const onePartition: Log = { ...small, partitions: 1 }
 
 const ours = ["kafka/eachMessage", "direct/eachMessage"]
-const quickPeers = ["kafkajs/eachBatch/tuned", "platformatic/tuned"]
-const field = [...ours, ...quickPeers, "sarama/tuned"]
+const quickPeers = ["kafkajs/eachBatch/1024k", "platformatic/512k"]
+const field = [...ours, ...quickPeers, "sarama/1024k"]
 const keyed = ["kafka/eachMessage", "kafka/byKey"]
 
 const shape = (title: string, log: Log, work: Work, contenders: ReadonlyArray<string>): Shape => ({
@@ -73,13 +73,13 @@ export const shapes: Readonly<Record<string, Shape>> = {
     "effect-kafka/kafkajs",
     "sarama"
   ]),
-  json: shape("100 B, decoded as JSON", small, "json", ["direct/eachMessage", "platformatic/tuned"]),
+  json: shape("100 B, decoded as JSON", small, "json", ["direct/eachMessage", "platformatic/512k"]),
   wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", [
     ...ours,
-    "platformatic/tuned",
-    "sarama/tuned"
+    "platformatic/512k",
+    "sarama/1024k"
   ]),
-  narrow: shape("100 B, 1 partition", onePartition, "read", [...ours, "platformatic/tuned"]),
+  narrow: shape("100 B, 1 partition", onePartition, "read", [...ours, "platformatic/512k"]),
   manyKeys: shape("5 ms of work, 1 partition, 1,000 keys", onePartition, "sleep", keyed),
   oneKey: shape("5 ms of work, 1 partition, 1 key", { ...onePartition, messages: 10_000, keys: 1 }, "sleep", keyed),
   single: shape("100 B, batches of one message", { ...small, messages: 1_800_000, perBatch: 1 }, "read", [
