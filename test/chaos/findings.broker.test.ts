@@ -44,9 +44,9 @@ describe.concurrent("a static member", () => {
     const { hostname, port } = new URL(`kafka://${brokers[0]}`)
     const connection = yield* Effect.acquireRelease(
       Effect.sync(() => new Connection("impostor")),
-      (opened) => Effect.promise(async () => opened.close())
+      (opened) => Effect.promise(() => opened.close())
     )
-    yield* Effect.promise(() => connection.connect(hostname, Number(port)))
+    yield* Effect.promise(async () => connection.connect(hostname, Number(port)))
     const heartbeat = (epoch: number) =>
       consumerGroupHeartbeatV1.api.async(
         connection,
