@@ -2,11 +2,11 @@
 
 import { Handler } from "@effect-sarama/consumer"
 import { brokers } from "@effect-sarama/tools/testBroker"
-import { describe } from "@effect/vitest"
+import { describe, expect } from "@effect/vitest"
 import { Connection, consumerGroupHeartbeatV1 } from "@platformatic/kafka"
 import { Effect, Latch } from "effect"
 import { broker } from "../conformance/brokerTarget.ts"
-import { marking, Seen, testsOn, until, type World } from "../conformance/harness.ts"
+import { marking, Seen, testsOn, until, withAdmin, withMember, type World } from "../conformance/harness.ts"
 
 const { test } = testsOn(broker)
 
@@ -70,3 +70,23 @@ describe.concurrent("a static member", () => {
     yield* member.stop
   })
 })
+
+for (const protocol of ["classic", "consumer"] as const) {
+  test(`a ${protocol} member does not start at the old offset that a deposed coordinator gives`, 1, function* (world) {
+    yield* world.produce(5)
+    yield* world.admin.resetOffsets(world.groupId, world.topic, 3)
+    let answers = 0
+    const deposed = withAdmin((admin) => ({
+      committed: (...args) =>
+        ++answers <= 2 ? Effect.succeed([{ ...world.at(0), offset: 1, metadata: "" }]) : admin.committed(...args)
+    }))
+    // A busy machine must not make the member's own coordinator seem silent.
+    const patient = withMember((member) => ({
+      confirmOffsets: (partitions) => until("a second opinion", member.confirmOffsets!(partitions))
+    }))
+    const seen = new Seen()
+    yield* world.join(seen.handler, { protocol, via: (port) => patient(deposed(port)) })
+    yield* seen.count(2)
+    expect(seen.offsets()).toEqual([3, 4])
+  })
+}

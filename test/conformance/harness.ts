@@ -237,6 +237,7 @@ export const withMember =
       Effect.map(port.member(options), (member) => ({
         next: member.next,
         commit: (offsets) => member.commit(offsets),
+        confirmOffsets: member.confirmOffsets,
         membership: member.membership,
         progress: member.progress,
         ...change(member)

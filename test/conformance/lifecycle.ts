@@ -155,7 +155,7 @@ export const lifecycle = (target: Target) => {
     for (const moment of ["connecting", "joining", "setup", "handling", "rebalancing"] as const) {
       underEach(`shuts down while ${moment}, with a cleanup for each setup`, 2, function* (world) {
         const counts = { entered: 0, setups: 0, cleanups: 0, handling: 0 }
-        const count = (name: keyof typeof counts) => Effect.sync(() => void counts[name]++)
+        const count = (name: keyof typeof counts) => Effect.sync(() => counts[name]++)
         const handler = Handler.make({
           setup: () =>
             count("entered").pipe(

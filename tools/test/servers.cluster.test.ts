@@ -77,8 +77,10 @@ describe("a local cluster", () => {
       yield* Effect.addFinalizer(() => Effect.sync(() => parent.kill("SIGKILL")))
       const waitFor = (check: () => Promise<unknown>) => Effect.promise(() => vi.waitFor(check, 60_000))
 
+      // The socket may still be open when the broker dies.
+      const ignoreReset = () => {}
       // Connecting, unlike binding, cannot take the port from the starting broker.
-      yield* waitFor(() => once(connect(port, "127.0.0.1").end(), "connect"))
+      yield* waitFor(() => once(connect(port, "127.0.0.1").end().on("error", ignoreReset), "connect"))
       parent.kill("SIGKILL")
       yield* waitFor(async () => expect(await Effect.runPromise(isFree(port))).toBe(true))
     })

@@ -91,6 +91,13 @@ export interface Member {
    * member, and from a loss until the `Assigned` after it has been taken.
    */
   readonly commit: (offsets: ReadonlyArray<Commit>) => Io<void>
+  /**
+   * The committed offsets as the member's own coordinator has them, or undefined if it does not say so promptly. A
+   * broker that was replaced as coordinator while frozen goes on answering `Admin.committed` for a while.
+   */
+  readonly confirmOffsets?:
+    | ((partitions: ReadonlyArray<TopicPartition>) => Effect.Effect<ReadonlyArray<PartitionOffset> | undefined>)
+    | undefined
   readonly membership: Membership
   readonly progress?: Progress | undefined
 }

@@ -1,6 +1,6 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
-import type { Position, TopicPartition } from "@effect-sarama/core/Partition"
+import type { PartitionOffset, Position, TopicPartition } from "@effect-sarama/core/Partition"
 import type { Admin, Commit, Io, Member } from "@effect-sarama/core/Port"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -49,6 +49,14 @@ export const makeLocator = (options: {
     return commits
   })
 
+  const confirmed = Effect.fnUntraced(function* (partitions: ReadonlyArray<TopicPartition>) {
+    const found = yield* admin.committed(groupId, partitions)
+    const own = member.confirmOffsets && (yield* member.confirmOffsets(partitions))
+    if (own === undefined || spelt(own) === spelt(found)) return found
+    const message = "Two brokers give different committed offsets, since the group's coordinator has just moved."
+    return yield* Effect.fail(KafkaError.make({ _tag: "Rebalancing", message }))
+  })
+
   const lookUp = Effect.fnUntraced(function* (holdings: ReadonlyArray<Holding>) {
     if (holdings.length === 0) return
     const commits = new Map<string, Commit>()
@@ -57,7 +65,7 @@ export const makeLocator = (options: {
     }
     const uncommitted = (): Array<Holding> => holdings.filter((holding) => !commits.has(Partition.label(holding)))
 
-    learn(yield* admin.committed(groupId, holdings.map(plain)))
+    learn(yield* confirmed(holdings.map(plain)))
     if (settings.initialOffset === "latest") {
       for (const topic of new Set(uncommitted().map((holding) => holding.topic))) {
         learn(yield* committer.exclusively(anchor(topic)))
@@ -111,6 +119,12 @@ export const makeLocator = (options: {
 }
 
 const plain = ({ topic, partition }: TopicPartition): TopicPartition => ({ topic, partition })
+
+const spelt = (offsets: ReadonlyArray<PartitionOffset>): string =>
+  offsets
+    .map((at) => `${Partition.label(at)}@${at.offset}`)
+    .toSorted()
+    .join()
 
 const outOfRange = (of: TopicPartition, offset: number, { earliest, end }: Range): KafkaError.KafkaError => {
   const gap =

@@ -108,7 +108,8 @@ const openConsumer = Effect.fnUntraced(function* (driver: Driver, groupId: strin
   return { lookUp, commit: commits.commit, admin: AdminClient.make(consumer, adminHandle!) }
 })
 
-const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<Port.Commit> =>
+/** The partitions that have an offset. */
+export const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<Port.Commit> =>
   results.flatMap(({ topic, partition, offset = -1, metadata }) =>
     offset < 0 ? [] : [{ topic, partition, offset, metadata: metadata ?? "" }]
   )

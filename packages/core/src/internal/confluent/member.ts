@@ -12,6 +12,7 @@ import * as Assignment from "./assignment.ts"
 import type { Failure } from "./binding.ts"
 import { allOrNothing, type Driver } from "./client.ts"
 import * as Commits from "./commits.ts"
+import { confirmOffsets } from "./confirmation.ts"
 import * as Consumer from "./consumer.ts"
 import * as Coordinator from "./coordinator.ts"
 import { Code, fromFailure } from "./errors.ts"
@@ -234,6 +235,7 @@ export const make = (
     return {
       next: Effect.map(Queue.take(events), taken),
       commit: (offsets) => Effect.suspend(() => current.commit(offsets)),
+      confirmOffsets: (partitions) => Effect.suspend(() => confirmOffsets(current.consumer, partitions)),
       membership
     } satisfies Port.Member
   }).pipe(allOrNothing)
