@@ -32,9 +32,19 @@ const preparePeers = Effect.gen(function* () {
   return sarama
 })
 
+interface Broker {
+  readonly address: string
+  /** Where its files are, if it was started here. */
+  readonly folder?: string
+}
+
+// The operating system may drop pages that only the quickest contenders get as far as.
+const intoPageCache = (folder: string, topic: string) =>
+  runCommand(command("sh", "-c", 'find "$1" -path "*/$2-*.log" -exec cat {} + > /dev/null', "sh", folder, topic))
+
 const startBroker = Effect.map(
   startCluster({ jvmArgs: ["-XX:TieredStopAtLevel=4"], properties: { "log.segment.delete.delay.ms": "0" } }),
-  ({ brokers }) => brokers[0]!
+  ({ nodes }): Broker => nodes[0]!
 )
 
 /** A topic that holds the log. Under `--broker` one that has a backlog outlives the scope. */
@@ -68,7 +78,12 @@ const runOnce = Effect.fnUntraced(function* (sarama: string, name: string, shape
   return result.checksum === expected ? result : yield* failure(`has checksum ${result.checksum}, not ${expected}`)
 }, Effect.scoped)
 
-const measure = Effect.fnUntraced(function* (sarama: string, broker: string, topic: string, shape: Shape) {
+const measure = Effect.fnUntraced(function* (
+  sarama: string,
+  { address: broker, folder }: Broker,
+  topic: string,
+  shape: Shape
+) {
   const { log, work } = shape
   const { limitMs } = flags
   const warmUp = { ms: 1500, messages: log.messages / 5 }
@@ -78,6 +93,7 @@ const measure = Effect.fnUntraced(function* (sarama: string, broker: string, top
     // Every other round runs backwards, so that no contender always follows the same one.
     for (const name of round % 2 === 0 ? shape.contenders : shape.contenders.toReversed()) {
       const job: Job = { ...contenders[name]!, broker, topic, groupId: randomUUID(), log, work, warmUp, limitMs }
+      if (folder !== undefined && log.messages > 0) yield* intoPageCache(folder, topic)
       results.get(name)!.push(yield* runOnce(sarama, name, shape, job))
     }
   }
@@ -87,18 +103,18 @@ const measure = Effect.fnUntraced(function* (sarama: string, broker: string, top
 const main = Effect.gen(function* () {
   console.log(`${cpus().length} × ${cpus()[0]?.model}, Node ${process.version}, load ${loadavg()[0]!.toFixed(1)}`)
   const sarama = yield* preparePeers
-  const broker = flags.broker ?? (yield* startBroker)
+  const broker = flags.broker === undefined ? yield* startBroker : { address: flags.broker }
   const measured = new Map<string, ReadonlyMap<string, Figures>>()
   const sharingLogs = Arr.groupWith(flags.shapes, ([, a], [, b]) => a.log === b.log)
   yield* Effect.forEach(sharingLogs, (group) =>
     Effect.gen(function* () {
-      const topic = yield* topicOf(broker, group[0][1].log)
+      const topic = yield* topicOf(broker.address, group[0][1].log)
       for (const [name, shape] of group) {
         measured.set(name, yield* measure(sarama, broker, topic, shape))
         console.log(`\n${name}: ${shape.title}\n\n${shapeTable(measured.get(name)!)}`)
       }
     }).pipe(Effect.scoped)
-  ).pipe(Effect.provide(Admin.layer), Effect.provide(Kafka.layer({ brokers: [broker] })))
+  ).pipe(Effect.provide(Admin.layer), Effect.provide(Kafka.layer({ brokers: [broker.address] })))
   console.log(`\nTargets\n\n${targetTable(measured)}`)
 })
 
