@@ -2,11 +2,13 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Batch, Io } from "@effect-sarama/core/Port"
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import * as Exit from "effect/Exit"
 import * as MutableList from "effect/MutableList"
 import { backOff } from "./retry.ts"
 import type { Runtime } from "./runtime.ts"
+import { Task } from "./task.ts"
 
 /** A batch, with the part of its range that is new. */
 export interface Entry {
@@ -40,17 +42,17 @@ export class Inbox {
   private next = 0
   private isWanted = false
   private isOutOfRange = false
-  // Deliveries and failures of a read that has been replaced must change nothing.
-  private current: { fiber?: Fiber.Fiber<unknown, unknown> } | undefined
+  private readonly reading: Task
 
   constructor(of: TopicPartition, runtime: Runtime, owner: InboxOwner) {
     this.of = { topic: of.topic, partition: of.partition }
     this.runtime = runtime
     this.owner = owner
+    this.reading = new Task(runtime.context)
   }
 
   get isReading(): boolean {
-    return this.current !== undefined
+    return this.reading.isRunning
   }
 
   peek(): Entry | undefined {
@@ -77,7 +79,7 @@ export class Inbox {
 
   /** Drops all that is buffered, and goes on from another offset. */
   restart(from: number): void {
-    this.stop()
+    this.reading.stop()
     MutableList.clear(this.entries)
     this.last = undefined
     this.charge(-this.bytes)
@@ -100,20 +102,12 @@ export class Inbox {
   private reconcile(): void {
     // What was read before a gap is handed over first: it may be the last copy.
     const mayRead = this.isWanted && !this.isFull && !(this.isOutOfRange && this.bytes > 0)
-    if (!mayRead) return this.stop()
-    if (this.current !== undefined) return
-    const read: NonNullable<Inbox["current"]> = {}
-    this.current = read
-    const isCurrent = (): boolean => this.current === read
-    const fiber = this.runtime.background(this.isOutOfRange ? this.recover(isCurrent) : this.read(isCurrent, 0))
-    if (isCurrent()) read.fiber = fiber
-    else fiber.interruptUnsafe()
-  }
-
-  private stop(): void {
-    const fiber = this.current?.fiber
-    this.current = undefined
-    fiber?.interruptUnsafe()
+    if (!mayRead) return this.reading.stop()
+    if (this.reading.isRunning) return
+    this.reading.start(
+      (isCurrent) => (this.isOutOfRange ? this.recover(isCurrent) : this.read(isCurrent, 0)),
+      (exit) => (Exit.isFailure(exit) ? this.runtime.fail(exit.cause) : this.reconcile())
+    )
   }
 
   private read(isCurrent: () => boolean, failures: number): Io<void> {
@@ -125,8 +119,7 @@ export class Inbox {
       if (!isCurrent()) return Effect.void
       if (error.reason._tag === "OutOfRange") {
         this.isOutOfRange = true
-        this.current = undefined
-        return Effect.sync(() => this.reconcile())
+        return Effect.void
       }
       // The partitions of a deleted topic are about to be revoked.
       if (!error.isRetryable && error.reason._tag !== "UnknownTopic") return Effect.fail(error)
@@ -164,7 +157,7 @@ export class Inbox {
     // Room is judged before the batch, so a claim that keeps up never stops its read, however small its share.
     if (this.bytes >= this.runtime.budget.limit) {
       this.setFull(true)
-      this.stop()
+      this.reading.stop()
     } else {
       if (this.last === undefined) this.filledAt = this.runtime.clock.currentTimeMillisUnsafe()
       this.next = batch.next
@@ -178,6 +171,6 @@ export class Inbox {
   private refuseSkip(batch: Batch): void {
     this.setWanted(false)
     const message = `The Reader skipped offsets ${this.next} to ${batch.from - 1} of ${Partition.label(this.of)}. Nothing after them was handed over.`
-    this.runtime.background(Effect.fail(KafkaError.make({ _tag: "Corrupt", message })))
+    this.runtime.fail(Cause.fail(KafkaError.make({ _tag: "Corrupt", message })))
   }
 }

@@ -72,6 +72,7 @@ export class LiveMember {
     this.plan = Plan.initial({ eager: isEager(settings.protocol), perPartition: definition.perPartition })
     this.runtime = {
       settings,
+      context,
       clock,
       member,
       reader,
@@ -84,8 +85,7 @@ export class LiveMember {
       budget: new Budget(settings.inboxBytes),
       pacer: new Pacer(clock, Context.get(context, Scheduler.Scheduler)),
       locator: makeLocator({ settings, admin, member, committer, emit }),
-      fail: (cause) => this.fail(cause),
-      background: (effect) => this.background(effect)
+      fail: (cause) => this.fail(cause)
     }
   }
 
@@ -280,6 +280,7 @@ export class LiveMember {
     Queue.offerUnsafe(this.mailbox, event)
   }
 
+  /** Starts the SDK's own work, whose failure is the member's. */
   private background(effect: Effect.Effect<unknown, KafkaError>): Fiber.Fiber<unknown, unknown> {
     const task = Effect.runForkWith(this.parts.context)(this.isOver ? Effect.void : effect)
     this.tasks.add(task)

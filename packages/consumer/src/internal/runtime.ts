@@ -3,8 +3,7 @@ import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Member, Reader } from "@effect-sarama/core/Port"
 import type * as Cause from "effect/Cause"
 import type * as Clock from "effect/Clock"
-import type * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import type * as Context from "effect/Context"
 import type { GroupEvent } from "../GroupEvent.ts"
 import type { Budget } from "./budget.ts"
 import type { Committer } from "./committer.ts"
@@ -16,6 +15,7 @@ import type { Settings } from "./settings.ts"
 /** What the sessions and claims of one `consume` share. */
 export interface Runtime {
   readonly settings: Settings
+  readonly context: Context.Context<never>
   readonly clock: Clock.Clock
   readonly member: Member
   readonly reader: Reader
@@ -32,6 +32,4 @@ export interface Runtime {
   readonly fail: (cause: Cause.Cause<unknown>) => void
   /** Reacts to a commit that was refused for good, or for want of membership. */
   readonly onRefused: (error: KafkaError) => void
-  /** Starts the SDK's own work, whose failure is the member's. */
-  readonly background: (effect: Effect.Effect<unknown, KafkaError>) => Fiber.Fiber<unknown, unknown>
 }

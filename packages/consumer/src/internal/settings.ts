@@ -26,7 +26,7 @@ const hour = 60 * minute
 const mebibyte = 2 ** 20
 const policies = ["earliest", "latest", "fail"] as const
 
-export const optionNames: ReadonlyArray<keyof Options> = [
+const optionNames: ReadonlyArray<keyof Options> = [
   "groupId",
   "instanceId",
   "protocol",

@@ -6,7 +6,7 @@ import * as Predicate from "effect/Predicate"
 import { Log } from "./log.ts"
 
 /** The most partitions that a topic may have; a broker refuses to create more at once. */
-export const maxPartitions = 10_000
+const maxPartitions = 10_000
 
 /** A topic and its partitions. */
 export interface Topic {

@@ -10,7 +10,7 @@ import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Option from "effect/Option"
 import { copyOnDemand } from "./copy.ts"
-import { Task } from "./task.ts"
+import { Task } from "../task.ts"
 
 /** One group's interest in a partition. */
 export interface Subscriber {

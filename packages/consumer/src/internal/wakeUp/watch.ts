@@ -6,7 +6,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { Poller, Subscriber } from "./poller.ts"
 import type { Settings } from "./settings.ts"
-import { Task } from "./task.ts"
+import { Task } from "../task.ts"
 import { Traffic } from "./traffic.ts"
 
 /** What the reads of one member have in common. */

@@ -7,7 +7,7 @@ import * as Brokers from "../brokers.ts"
 import type { Binding, Properties } from "./binding.ts"
 
 /** How often a member hears of its coordinator's state, and a reader of its traffic. */
-export const statisticsIntervalMs = 1000
+const statisticsIntervalMs = 1000
 
 /** How often new partitions and topics are looked for. */
 export const metadataIntervalMs = 5000
