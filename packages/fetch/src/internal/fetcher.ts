@@ -161,7 +161,7 @@ export class Fetcher {
     let behind = false
     let expectedBytes = 0
     let leftOut = false
-    this.enoughBytes = Math.min(options.partitionFetchBytes, limits.share)
+    this.enoughBytes = Math.min(options.partitionFetchBytes / 2, limits.share)
     const now = runtime.now()
     const isStocked = (read: Read): boolean => read.stockedUntil(this.enoughBytes) > now
     // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
@@ -184,7 +184,7 @@ export class Fetcher {
         currentLeaderEpoch: epoch,
         fetchOffset: BigInt(read.place.offset),
         lastFetchedEpoch: read.place.epoch,
-        partitionMaxBytes: Math.min(options.partitionFetchBytes, read.wantedBytes(limits.share))
+        partitionMaxBytes: read.wantedBytes(limits.share, options.partitionFetchBytes)
       })
       asked.get(topic.id)!.set(partition, { read, offset: read.place.offset })
       unanswered ||= read.end === undefined

@@ -61,6 +61,10 @@ export class Read {
   private fetchedBytes = 0
   /** The bytes of the batches with messages: all that were delivered, and those up to the one last decoded. */
   private readonly stock = { delivered: 0, decoded: 0, decodedAt: -Infinity }
+  /** The bytes of an answer that is about to be delivered, if its consumer had not run out before it came. */
+  private arrivingBytes = 0
+  /** The last records came before they were needed, so less at a time would do. */
+  private isAhead = false
   /** What the read that this one carries on from had delivered. */
   private readonly earlierBytes: number | undefined
   private last: Pick<Batch, "caughtUp" | "highWaterMark"> | undefined
@@ -94,20 +98,21 @@ export class Read {
   /** Until when its backlog can wait at the broker, because its consumer is at work and has `enough` bytes to come. */
   stockedUntil(enough: number): number {
     const { decoded, decodedAt, delivered } = this.stock
-    return this.behind && delivered - decoded >= enough ? decodedAt + stockTrustMs : -Infinity
+    return this.behind && this.arrivingBytes + delivered - decoded > enough ? decodedAt + stockTrustMs : -Infinity
   }
 
   /**
    * How much to ask for. Stopping a read wastes up to two answers, so one that was stopped before asks for a small part
    * of what its consumer takes at a time. One that is kept up with grows quickly past its share of the memory.
    */
-  wantedBytes(share: number): number {
+  wantedBytes(share: number, most: number): number {
     const wanted =
       this.earlierBytes === undefined
         ? Math.max(share, firstFetchBytes, 3 * this.fetchedBytes)
         : Math.max(minFetchBytes, this.earlierBytes / 4, this.deliveredBytes / 4)
     // Below the size of a record batch, only the first partition of each response would get anything.
-    return Math.ceil(Math.max(wanted, this.leader!.topic.recordBatchBytes * 1.25))
+    const least = this.leader!.topic.recordBatchBytes * 1.25
+    return Math.min(most, Math.ceil(Math.max(least, Math.min(wanted, this.isAhead ? most / 2 : most))))
   }
 
   /** Moves on by an answer without an error code. The `first` with records always holds a whole record batch. */
@@ -135,6 +140,8 @@ export class Read {
       if (found.next > offset || found.brokenAt !== undefined) {
         this.place = { offset: Math.max(offset, found.next), epoch: found.epoch, topicId }
         if (this.behind) this.expectedBytes = answer.size * Math.min(1, (this.end - found.next) / (found.next - offset))
+        this.isAhead = this.stock.decoded > 0 && this.stock.decoded < this.stock.delivered
+        if (this.isAhead) this.arrivingBytes = answer.size
         return split(this.of, offset, body, answer, found, isolation, share)
       }
       if (first) return [this.stuck()]
@@ -146,6 +153,7 @@ export class Read {
 
   deliver(outcome: Outcome, watcher: StockWatcher): void {
     const { topicId } = this.place
+    this.arrivingBytes = 0
     if (!this.active) return
     try {
       for (const batch of outcome) {

@@ -33,6 +33,28 @@ const View = (
 const noHeaders: ReadonlyArray<Header> = Object.freeze([])
 const noBytes: Buffer = Buffer.alloc(0)
 
+type Fields = [of: TopicPartition, offset: number, timestamp: number, key: Buffer | null, value: Buffer | null]
+
+// It makes what a literal would. But once V8 sees a literal's objects outlive a collection, as a batch's do, it may put
+// all later ones in the old generation, which halves the rate.
+const PlainMessage = function (
+  this: Record<keyof Message, unknown>,
+  of: TopicPartition,
+  offset: number,
+  timestamp: number,
+  key: Buffer | null,
+  value: Buffer | null
+) {
+  this.topic = of.topic
+  this.partition = of.partition
+  this.offset = offset
+  this.timestamp = timestamp
+  this.key = key
+  this.value = value
+  this.headers = noHeaders
+} as unknown as new (...fields: Fields) => Message
+PlainMessage.prototype = Object.prototype
+
 const malformed = (): Undecodable => new Undecodable("its records do not match their stated sizes and offsets")
 
 /** The header name last seen at each place, since most messages repeat those of the one before. */
@@ -76,7 +98,6 @@ export class Decoder {
   /** Adds the messages of the batch at `start` whose offsets are in a range, or throws `Undecodable`. */
   decode(start: number, from: number, next: number, messages: Array<Message>): void {
     const { block } = this
-    const { topic, partition } = this.of
     const baseOffset = int64(block, start)
     if (this.unfinished !== start || baseOffset + this.lastDelta >= from) this.open(start)
     this.unfinished = -1
@@ -113,7 +134,7 @@ export class Decoder {
       messages.push(
         hasHeaders
           ? new HeadedMessage(this.of, offset, timestamp, key, value, Decoder.readHeaders, this.bytes, headersAt)
-          : { topic, partition, offset, timestamp, key, value, headers: noHeaders }
+          : new PlainMessage(this.of, offset, timestamp, key, value)
       )
     }
     if (this.at !== this.end) throw malformed()
