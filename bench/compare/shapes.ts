@@ -41,19 +41,13 @@ const small: Log = {
 }
 const medium: Log = { ...small, messages: 4_800_000, valueBytes: 512 }
 const withHeaders: Log = { ...medium, headers: 3 }
+const large: Log = { ...small, messages: 720_000, valueBytes: 4096 }
+const unbatched: Log = { ...small, messages: 1_800_000, perBatch: 1 }
 const onePartition: Log = { ...small, partitions: 1 }
 
-const ours = ["kafka/eachMessage", "direct/eachMessage"]
-// Each shape names the fetch sizes, in KiB, at which these two were quickest.
-const quickPeers = (platformatic: number, kafkajs: number): Array<string> => [
-  `platformatic/${platformatic}k`,
-  `kafkajs/eachBatch/${kafkajs}k`
-]
-const field = (platformatic: number, kafkajs: number): Array<string> => [
-  ...ours,
-  ...quickPeers(platformatic, kafkajs),
-  "sarama/4096k"
-]
+const direct = "direct/eachMessage"
+const ours = ["kafka/eachMessage", direct]
+const sarama = "sarama/4096k"
 const keyed = ["kafka/eachMessage", "kafka/byKey"]
 
 const shape = (title: string, log: Log, work: Work, contenders: ReadonlyArray<string>): Shape => ({
@@ -63,10 +57,13 @@ const shape = (title: string, log: Log, work: Work, contenders: ReadonlyArray<st
   contenders
 })
 
-/** Every shape by name. Neighbours that have the same `log` object share a topic. */
+/** Every shape by name, with each peer at its quickest fetch size. Neighbours with the same `log` object share a topic. */
 export const shapes: Readonly<Record<string, Shape>> = {
   small: shape("100 B", small, "read", [
-    ...field(256, 512),
+    ...ours,
+    "platformatic/256k",
+    "kafkajs/eachBatch/512k",
+    sarama,
     ...["eachBatch", "messages", "batches", "byKey"].map((mode) => `direct/${mode}`),
     "kafka/messages",
     "confluent/bare",
@@ -81,27 +78,17 @@ export const shapes: Readonly<Record<string, Shape>> = {
     "effect-kafka/kafkajs",
     "sarama"
   ]),
-  json: shape("100 B, decoded as JSON", small, "json", ["direct/eachMessage", "platformatic/256k"]),
-  wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", [
-    ...ours,
-    "platformatic/1024k",
-    "sarama/4096k"
-  ]),
-  narrow: shape("100 B, 1 partition", onePartition, "read", [...ours, "platformatic/256k"]),
+  json: shape("100 B, decoded as JSON", small, "json", [direct, "platformatic/256k"]),
+  wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", [...ours, "platformatic/1024k", sarama]),
+  narrow: shape("100 B, 1 partition", onePartition, "read", [direct, "platformatic/256k"]),
   manyKeys: shape("5 ms of work, 1 partition, 1,000 keys", onePartition, "sleep", keyed),
   oneKey: shape("5 ms of work, 1 partition, 1 key", { ...onePartition, messages: 10_000, keys: 1 }, "sleep", keyed),
-  single: shape("100 B, batches of one message", { ...small, messages: 1_800_000, perBatch: 1 }, "read", [
-    ...ours,
-    ...quickPeers(256, 512)
-  ]),
-  medium: shape("512 B, 3 headers unread", withHeaders, "read", field(256, 1024)),
-  headers: shape("512 B, 3 headers read", withHeaders, "headers", ["direct/eachMessage", ...quickPeers(256, 1024)]),
-  large: shape("4 KiB", { ...small, messages: 720_000, valueBytes: 4096 }, "read", [
-    ...field(4096, 1024),
-    "confluent/bare"
-  ]),
-  lz4: shape("512 B, lz4", { ...medium, compression: "lz4" }, "read", field(1024, 1024)),
-  zstd: shape("512 B, zstd", { ...medium, compression: "zstd" }, "read", field(1024, 1024)),
+  single: shape("100 B, batches of one message", unbatched, "read", [direct, "platformatic/256k"]),
+  medium: shape("512 B, 3 headers unread", withHeaders, "read", [...ours, "platformatic/256k", sarama]),
+  headers: shape("512 B, 3 headers read", withHeaders, "headers", [direct, "platformatic/256k"]),
+  large: shape("4 KiB", large, "read", [...ours, "platformatic/4096k", sarama]),
+  lz4: shape("512 B, lz4", { ...medium, compression: "lz4" }, "read", [...ours, "platformatic/1024k", sarama]),
+  zstd: shape("512 B, zstd", { ...medium, compression: "zstd" }, "read", [direct, "platformatic/1024k", sarama]),
   delay: shape("500 messages a second", { ...small, messages: 0, perBatch: 1 }, "delay", [...ours, "confluent/bare"]),
   produce: shape("Producing 100 B", { ...small, messages: 0 }, "produce", [
     "kafka/send",
