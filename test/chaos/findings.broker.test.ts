@@ -1,6 +1,7 @@
 /** Faults that chaos runs have found, each brought about on purpose. */
 
 import { Handler } from "@effect-sarama/consumer"
+import type { KafkaError } from "@effect-sarama/core"
 import { brokers } from "@effect-sarama/tools/testBroker"
 import { describe, expect } from "@effect/vitest"
 import { Connection, consumerGroupHeartbeatV1 } from "@platformatic/kafka"
@@ -21,13 +22,17 @@ describe.concurrent("a static member", () => {
     yield* world.settle([resident])
 
     const options = { assignor: "range", instanceId: "pod-0" } as const
-    const member = yield* world.join(new Seen().handler, options)
+    let commit: Effect.Effect<void, KafkaError.KafkaError> = Effect.void
+    const via = withMember((own) => ((commit = own.commit([{ ...world.at(0), offset: 0, metadata: "" }])), {}))
+    const member = yield* world.join(new Seen().handler, { ...options, via })
     yield* until(
       "its JoinGroup",
       Effect.map(world.describeGroup, ({ members }) => members.length === 2)
     )
     const stray = yield* world.join(new Seen().handler, options)
     yield* waitsForItsInstanceId(world)
+    // Fenced would end consume, though the member is about to join again.
+    expect((yield* Effect.flip(commit)).reason._tag).toBe("NotOwner")
     yield* stray.exitOnStop
     yield* rebalanceMayEnd.open
     yield* world.settle([resident, member])

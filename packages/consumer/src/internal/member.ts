@@ -53,6 +53,8 @@ export class LiveMember {
   private readonly failures = new Map<unknown, Cause.Reason<unknown>>()
   private plan: Plan.State
   private assignments = 0
+  // A refused commit and the group itself may both report one loss.
+  private lostAfter = 0
   private isDown = false
   private isOver = false
 
@@ -262,7 +264,8 @@ export class LiveMember {
     const holdings = [...this.holdings.values()]
     this.runtime.member.progress?.settled(false)
     this.post({ _tag })
-    if (this.plan.assigned || holdings.length > 0) {
+    if (this.lostAfter !== this.assignments || holdings.length > 0) {
+      this.lostAfter = this.assignments
       this.runtime.emit({ _tag: "Lost", partitions: holdings.map(({ topic, partition }) => ({ topic, partition })) })
     }
     for (const session of this.sessions.values()) session.end({ _tag: "Lost" })

@@ -234,7 +234,14 @@ export const make = (
     memberships.set(membership, { consumer: () => current.consumer, refusal })
     return {
       next: Effect.map(Queue.take(events), taken),
-      commit: (offsets) => Effect.suspend(() => current.commit(offsets)),
+      // Only `next` knows whether a fencing is final, since a member that a stray join has fenced joins again.
+      commit: (offsets) =>
+        Effect.catchReason(
+          Effect.suspend(() => current.commit(offsets)),
+          "KafkaError",
+          "Fenced",
+          () => Effect.fail(failure ?? notOwner("was fenced out of"))
+        ),
       confirmOffsets: (partitions) => Effect.suspend(() => confirmOffsets(current.consumer, partitions)),
       membership
     } satisfies Port.Member
