@@ -1,5 +1,6 @@
 import { Handler } from "@effect-sarama/consumer"
-import type { Message } from "@effect-sarama/core"
+import { KafkaError, type Message } from "@effect-sarama/core"
+import type * as Port from "@effect-sarama/core/Port"
 import { describe, expect } from "@effect/vitest"
 import { Effect, Stream } from "effect"
 import {
@@ -164,6 +165,36 @@ export const positions = (target: Target) => {
       expect(yield* world.committed).toEqual({ 0: 2 })
     })
   })
+
+  for (const unconfirmed of [true, false]) {
+    const name = unconfirmed
+      ? "a deposed leader's word that an offset is out of range is checked"
+      : "a log that was cut and has grown back is a failure"
+    test(name, 1, function* (world) {
+      const seen = new Seen()
+      const error = KafkaError.make({
+        _tag: "OutOfRange",
+        ...world.at(0),
+        offset: 0,
+        unconfirmed,
+        message: "Not in the log."
+      })
+      let reads = 0
+      const via = (port: Port.Port): Port.Port => ({
+        ...port,
+        reader: (options) =>
+          Effect.map(port.reader(options), (reader) => ({
+            read: (...args) => (++reads === 1 ? Effect.fail(error) : reader.read(...args))
+          }))
+      })
+      yield* world.produce(3)
+      const member = yield* world.join(seen.handler, { via })
+      if (unconfirmed) yield* seen.count(3)
+      else expect((yield* member.error).reason._tag).toBe("OutOfRange")
+      expect(seen.offsets()).toEqual(unconfirmed ? range(3) : [])
+      expect(member.events("OffsetReset")).toEqual([])
+    })
+  }
 
   describe("when unread messages were deleted", () => {
     for (const outOfRange of [undefined, "earliest", "latest"] as const) {

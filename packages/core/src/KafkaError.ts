@@ -24,8 +24,13 @@ interface Details {
   readonly InvalidConfig: { readonly field: string }
   /** A record cannot be sent as it is. */
   readonly InvalidRecord: { readonly field: string }
-  /** The offset is not in the log. */
-  readonly OutOfRange: { readonly topic: string; readonly partition: number; readonly offset: number }
+  /** The offset is not in the log; `unconfirmed` if one broker only says so, which may be a deposed leader. */
+  readonly OutOfRange: {
+    readonly topic: string
+    readonly partition: number
+    readonly offset: number
+    readonly unconfirmed?: boolean | undefined
+  }
   /** Nothing is committed, and `initialOffset` is `"fail"`. */
   readonly NoOffset: { readonly topic: string; readonly partition: number }
   /** The group's members use another assignor or protocol. */

@@ -41,7 +41,7 @@ export class Inbox {
   private last: Entry | undefined
   private next = 0
   private isWanted = false
-  private isOutOfRange = false
+  private outOfRange: KafkaError.Reason<"OutOfRange"> | undefined
   private readonly reading: Task
 
   constructor(of: TopicPartition, runtime: Runtime, owner: InboxOwner) {
@@ -84,7 +84,7 @@ export class Inbox {
     this.last = undefined
     this.charge(-this.bytes)
     this.setFull(false)
-    this.isOutOfRange = false
+    this.outOfRange = undefined
     this.next = from
     this.reconcile()
   }
@@ -101,11 +101,11 @@ export class Inbox {
 
   private reconcile(): void {
     // What was read before a gap is handed over first: it may be the last copy.
-    const mayRead = this.isWanted && !this.isFull && !(this.isOutOfRange && this.bytes > 0)
+    const mayRead = this.isWanted && !this.isFull && !(this.outOfRange && this.bytes > 0)
     if (!mayRead) return this.reading.stop()
     if (this.reading.isRunning) return
     this.reading.start(
-      (isCurrent) => (this.isOutOfRange ? this.recover(isCurrent) : this.read(isCurrent, 0)),
+      (isCurrent) => (this.outOfRange ? this.recover(isCurrent) : this.read(isCurrent, 0)),
       (exit) => (Exit.isFailure(exit) ? this.runtime.fail(exit.cause) : this.reconcile())
     )
   }
@@ -118,7 +118,7 @@ export class Inbox {
     return Effect.catch(reading, (error) => {
       if (!isCurrent()) return Effect.void
       if (error.reason._tag === "OutOfRange") {
-        this.isOutOfRange = true
+        this.outOfRange = error.reason
         return Effect.void
       }
       // The partitions of a deleted topic are about to be revoked.
@@ -133,14 +133,17 @@ export class Inbox {
   }
 
   private recover(isCurrent: () => boolean): Io<void> {
-    return Effect.flatMap(this.runtime.locator.reset(this.of, this.next), (offset) => {
-      if (!isCurrent()) return Effect.void
-      if (offset < this.next) return Effect.sync(() => this.owner.onCut(offset))
-      this.isOutOfRange = false
-      this.next = offset
-      this.owner.onGap(offset)
-      return this.read(isCurrent, 0)
-    })
+    return Effect.flatMap(
+      this.runtime.locator.reset(this.of, this.next, this.outOfRange?.unconfirmed === true),
+      (offset) => {
+        if (!isCurrent()) return Effect.void
+        if (offset < this.next) return Effect.sync(() => this.owner.onCut(offset))
+        this.outOfRange = undefined
+        this.next = offset
+        this.owner.onGap(offset)
+        return this.read(isCurrent, 0)
+      }
+    )
   }
 
   private accept(batch: Batch): void {

@@ -16,14 +16,18 @@ export interface Locator {
   readonly locate: (holdings: ReadonlyArray<Holding>) => Io<void>
   /** The offset to seek to; one outside the log is subject to `outOfRange`. */
   readonly resolve: (holding: Holding, position: Position) => Io<number>
-  /** Where to go on when the offset is not in the log. */
-  readonly reset: (of: TopicPartition, offset: number) => Io<number>
+  /** Where to go on when a Reader says that the offset is not in the log: there, if that turns out to be untrue. */
+  readonly reset: (of: TopicPartition, offset: number, unconfirmed: boolean) => Io<number>
 }
 
 interface Range {
   readonly earliest: number
   readonly end: number
 }
+
+const deposedLeaderMs = 200
+
+const holds = ({ earliest, end }: Range, offset: number): boolean => offset >= earliest && offset <= end
 
 export const makeLocator = (options: {
   readonly settings: Settings
@@ -109,12 +113,16 @@ export const makeLocator = (options: {
       if (typeof position !== "number") return offsetAt(holding, position)
       if (position === holding.mark) return Effect.succeed(position)
       return Effect.flatMap(rangeOf(holding), (range) =>
-        position >= range.earliest && position <= range.end
-          ? Effect.succeed(position)
-          : applyPolicy(holding, position, range)
+        holds(range, position) ? Effect.succeed(position) : applyPolicy(holding, position, range)
       )
     },
-    reset: (of, offset) => Effect.flatMap(rangeOf(of), (range) => applyPolicy(of, offset, range))
+    reset: (of, offset, unconfirmed) =>
+      Effect.flatMap(rangeOf(of), (range) =>
+        // A leader that was replaced while frozen takes a moment to find out, and has a shorter log meanwhile.
+        unconfirmed && holds(range, offset)
+          ? Effect.delay(Effect.succeed(offset), deposedLeaderMs)
+          : applyPolicy(of, offset, range)
+      )
   }
 }
 

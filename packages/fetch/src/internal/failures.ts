@@ -79,9 +79,15 @@ export const classify = (address: string, ...reported: ReadonlyArray<unknown>): 
 export const codeName = (code: number): string => protocolErrorsCodesById[code] ?? `error ${code}`
 
 /** The error for an offset that cannot be read from; `why` ends the sentence. */
-export const outOfRange = (of: TopicPartition, offset: number, why: string): KafkaError.KafkaError =>
+export const outOfRange = (
+  of: TopicPartition,
+  offset: number,
+  why: string,
+  unconfirmed: boolean = false
+): KafkaError.KafkaError =>
   KafkaError.make({
     _tag: "OutOfRange",
+    unconfirmed,
     topic: of.topic,
     partition: of.partition,
     offset,
@@ -102,7 +108,7 @@ export const refusal = (of: TopicPartition, offset: number, code: number): Kafka
   const message = `The broker answered ${name} for ${label(of)} at offset ${offset}.`
   switch (name) {
     case "OFFSET_OUT_OF_RANGE":
-      return outOfRange(of, offset, "it is not in the log")
+      return outOfRange(of, offset, "it is not in the log", true)
     case "INVALID_TOPIC_EXCEPTION":
       return unknownTopic(of)
     case "TOPIC_AUTHORIZATION_FAILED":

@@ -54,6 +54,7 @@ const outOfRange = ({ topic, partition, next }: Read, start: number, end: number
     topic,
     partition,
     offset: next,
+    unconfirmed: true,
     message: `Offset ${next} is not in ${label({ topic, partition })}, whose log runs from ${start} to ${end}.`
   })
 
