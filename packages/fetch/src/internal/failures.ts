@@ -87,7 +87,7 @@ export const outOfRange = (
 ): KafkaError.KafkaError =>
   KafkaError.make({
     _tag: "OutOfRange",
-    unconfirmed,
+    ...(unconfirmed && { unconfirmed }),
     topic: of.topic,
     partition: of.partition,
     offset,
