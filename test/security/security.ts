@@ -1,6 +1,6 @@
 import { Admin, type Connection, Kafka, type KafkaError, Producer } from "@effect-sarama/core"
 import { expect, it } from "@effect/vitest"
-import { Effect, Layer, Logger, Redacted, References, type Scope, Tracer } from "effect"
+import { Effect, Layer, Logger, Redacted, References, type Scope, Semaphore, Tracer } from "effect"
 import { inspect } from "node:util"
 import {
   filledTopic,
@@ -29,6 +29,9 @@ const token = (lifeMs: number, claimedLifeMs = lifeMs) =>
     const claims = base64({ sub: "admin", iat: now / 1000 - 60, exp: (now + lifeMs) / 1000 })
     return { value: Redacted.make(`${tokenHeader}.${claims}.`), expiresAt: now + claimedLifeMs }
   })
+
+// Refused clients shake hands in a loop. Too many at once starve the one broker, until short-lived tokens expire in line.
+const turns = Semaphore.makeUnsafe(3)
 
 const wrongPassword = "wrong-password-of-the-tests"
 
@@ -70,8 +73,9 @@ export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer
             return span
           }
         })
-        const result = yield* body().pipe(
+        const result = yield* Effect.suspend(body).pipe(
           Effect.scoped,
+          turns.withPermits(1),
           Effect.withTracer(tracer),
           Effect.provide(Logger.layer([Logger.map(Logger.formatJson, (line) => seen.push(line))])),
           Effect.provideService(References.MinimumLogLevel, "All")
