@@ -40,6 +40,10 @@ export type Protocol =
     }
   | { readonly name: "consumer"; readonly assignor: "uniform" | "range" }
 
+/** Whether each rebalance revokes everything from everyone. */
+export const isEager = (protocol: Protocol | undefined): boolean =>
+  protocol?.name === "classic" && protocol.assignor !== "cooperative-sticky"
+
 /** Who joins which group, for which topics. */
 export interface MemberOptions {
   readonly groupId: string

@@ -1,7 +1,7 @@
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
-import type { Admin, Member, MemberEvent, Reader } from "@effect-sarama/core/Port"
+import { type Admin, isEager, type Member, type MemberEvent, type Reader } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
@@ -24,7 +24,7 @@ import { Pacer } from "./pacer.ts"
 import * as Plan from "./plan.ts"
 import type { Runtime } from "./runtime.ts"
 import { LiveSession } from "./session.ts"
-import { isEager, type Settings } from "./settings.ts"
+import type { Settings } from "./settings.ts"
 
 // A broker that refuses a commit has evicted the member, and a new assignment follows. Should none, it goes on anyway.
 const disownedMs = 15_000

@@ -129,9 +129,6 @@ const instanceIdOf = (value: string): string => {
   throw Check.expected("instanceId", `1 to 249 letters, digits, ".", "_" or "-"`, value)
 }
 
-export const isEager = (protocol: Protocol): boolean =>
-  protocol.name === "classic" && protocol.assignor !== "cooperative-sticky"
-
 export const topicsOf = (topics: Topics): ReadonlyArray<string> | RegExp => {
   if (topics instanceof RegExp) {
     if (/[vy]/.test(topics.flags)) throw Check.expected("topics", "a pattern without the flags v and y", topics)

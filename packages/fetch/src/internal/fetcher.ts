@@ -46,7 +46,6 @@ const calmMs = 100
 /** More than a handshake: an answer is arriving. */
 const answeringBytes = 32 * 1024
 
-/** See the module's comment. */
 export class Fetcher {
   /** Those served longest ago come first, since the broker fills a response in the order asked. */
   readonly reads: Set<Read> = new Set()

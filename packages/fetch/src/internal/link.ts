@@ -28,7 +28,6 @@ const guard = (socket: Socket): void => {
   }
 }
 
-/** See the module's comment. */
 export class Link {
   readonly address: Address
   private readonly clientId: string

@@ -29,7 +29,6 @@ export type Verdict = (of: TopicPartition) => number
 export const unknownPartitionCode = 3
 const noLeaderCode = 5
 
-/** See the module's comment. */
 export class Metadata {
   private readonly topics = new Map<string, Topic>()
   private readonly seeds: ReadonlyArray<Address>

@@ -42,7 +42,6 @@ export interface StockWatcher {
   readonly onDecode: (read: Read) => void
 }
 
-/** See the module's comment. */
 export class Read {
   readonly of: TopicPartition
   /** Where the next Fetch starts. */

@@ -28,7 +28,6 @@ const isOutOfRange = (cause: Cause.Cause<KafkaError.KafkaError>): boolean =>
 const closedError = (): KafkaError.KafkaError =>
   KafkaError.make({ _tag: "InvalidState", message: "The reader is closed." })
 
-/** See the module's comment. */
 export class Router implements Owner {
   readonly options: ReaderOptions
   readonly runtime: Runtime

@@ -1,6 +1,6 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
-import type { Commit, GroupDetails, MemberOptions, Protocol } from "@effect-sarama/core/Port"
+import { isEager, type Commit, type GroupDetails, type MemberOptions, type Protocol } from "@effect-sarama/core/Port"
 import { assignors } from "./assignors.ts"
 import type { Cluster } from "./cluster.ts"
 import type { Log } from "./log.ts"
@@ -43,9 +43,6 @@ const defaultProtocol: Protocol = {
 
 // The broker's default for offset.metadata.max.bytes.
 const maxMetadataLength = 4096
-
-const isEager = (protocol: Protocol | undefined) =>
-  protocol?.name === "classic" && protocol.assignor !== "cooperative-sticky"
 
 /** Copies of the partitions' names, in order. */
 export const partitionsOf = (logs: Iterable<Log>): Array<Partition.TopicPartition> =>

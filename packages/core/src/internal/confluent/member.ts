@@ -6,7 +6,7 @@ import * as Exit from "effect/Exit"
 import * as Queue from "effect/Queue"
 import * as Scope from "effect/Scope"
 import * as KafkaError from "../../KafkaError.ts"
-import type * as Port from "../../Port.ts"
+import * as Port from "../../Port.ts"
 import type { Admin } from "./admin.ts"
 import * as Assignment from "./assignment.ts"
 import type { Failure } from "./binding.ts"
@@ -65,7 +65,7 @@ const connect = Effect.fnUntraced(function* (
   refusal: Membership["refusal"]
 ): Effect.fn.Return<Connection, KafkaError.KafkaError, Scope.Scope> {
   const { protocol, groupId } = options
-  const eager = protocol.name === "classic" && protocol.assignor !== "cooperative-sticky"
+  const eager = Port.isEager(protocol)
   const joining = { action: `take part in group ${groupId}` }
   const ended = Deferred.makeUnsafe<Ending>()
   const isStandby = Coordinator.standby(protocol.name)
