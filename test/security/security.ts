@@ -179,17 +179,21 @@ export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer
   }
 
   test("goes on past the life of its tokens, and past a failure of their source", () => {
-    const lifeMs = 2 * reauthenticateMs
-    let failUntil = 0
+    const lifeMs = 3 * reauthenticateMs
+    // Counted from the next renewal, so that the source is back well before the token in use expires.
+    let failUntil: number | undefined = 0
     let failures = 0
-    const source = Effect.suspend(() => (Date.now() < failUntil && ++failures ? Effect.fail("down") : token(lifeMs)))
+    const source = Effect.suspend(() => {
+      failUntil ??= Date.now() + 500
+      return Date.now() < failUntil && ++failures ? Effect.fail("down") : token(lifeMs)
+    })
     return Effect.gen(function* () {
       const topic = yield* filledTopic(1)
       const producer = yield* Producer.make()
       const member = yield* joinedMember(unique("group"), [topic])
       const { until } = yield* follow(yield* newReader(), { topic, partition: 0 })
       const start = Date.now()
-      failUntil = start + lifeMs / 2
+      failUntil = undefined
       while (Date.now() < start + 2 * lifeMs) {
         const place = yield* producer.send({ topic, value: "" })
         yield* until((batch) => batch.next > place.offset)

@@ -46,7 +46,9 @@ export const make = (source: Effect.Effect<Token, unknown>, timeoutMs: number): 
       if (current === undefined || current.token.expiresAt <= Date.now()) return Effect.fail(error)
       const warning = failing ? Effect.void : Effect.logWarning(`${error.message} Trying again.`)
       failing = true
-      return Effect.as(warning, (current = { token: current.token, renewAt: Date.now() + retryMs }))
+      // Sooner as the token nears its end, so that a source which recovers in time is asked in time.
+      const waitMs = Math.max(minLifeMs, Math.min(retryMs, (current.token.expiresAt - Date.now()) / 4))
+      return Effect.as(warning, (current = { token: current.token, renewAt: Date.now() + waitMs }))
     })
   )
 
