@@ -14,9 +14,11 @@ export interface Work {
 export class Activity {
   /** A pull is waiting for the SDK, so the handler is not to blame. */
   isPulling = false
-  progressAt: number
+  // These two are set at every message. A field that has ever held `undefined` would box each new time.
+  progressAt = NaN
+  private handedAt = NaN
+  private isHanded = false
   private readonly clock: Clock.Clock
-  private handedAt: number | undefined
   private handedOffset = 0
   private failedOffset: number | undefined
   private resumedAt = -Infinity
@@ -31,12 +33,13 @@ export class Activity {
   }
 
   onPull(now: number): void {
-    if (this.handedAt !== undefined && this.calls === undefined) this.time(now - this.handedAt)
-    this.handedAt = undefined
+    if (this.isHanded && this.calls === undefined) this.time(now - this.handedAt)
+    this.isHanded = false
     this.progressAt = now
   }
 
   onHandOver(now: number, offset: number): void {
+    this.isHanded = true
     this.handedAt = this.progressAt = now
     this.handedOffset = offset
   }

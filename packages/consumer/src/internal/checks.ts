@@ -19,6 +19,7 @@ export const checkFunction = <Args extends Array<unknown>, A, E, R>(
   if (typeof f !== "function") throw Check.expected(field, "a function that returns an Effect", f)
   return (...args) => {
     const result = f.apply(self, args)
-    return Effect.isEffect(result) ? result : notAnEffect(field, result)
+    // `Effect.isEffect` shares its look-up with all of Effect's guards, which makes it slow for a call at each message.
+    return result?.[Effect.TypeId] === undefined ? notAnEffect(field, result) : result
   }
 }

@@ -97,18 +97,18 @@ export class LiveClaim {
     this.wake()
   }
 
-  mark(next: number, metadata: string | undefined): void {
+  mark(next: number, metadata: string | undefined, now: number = this.runtime.pacer.now()): void {
     const { cursor, runtime } = this
     if (!cursor.mark(next, metadata)) return
-    this.activity.progressAt = runtime.pacer.now()
+    this.activity.progressAt = now
     if (!runtime.commitsMarks) cursor.holding.committed = cursor.holding.mark
   }
 
   /** `markMessage` and a pull of `messages` in one, for a handler that holds one message at a time. */
   advance(finished: Message): Message | undefined {
     const { activity, cursor } = this
-    if (cursor.isCurrent(finished)) this.mark(finished.offset + 1, undefined)
     const now = this.runtime.pacer.now()
+    if (cursor.isCurrent(finished)) this.mark(finished.offset + 1, undefined, now)
     if (!this.isReady(1, now)) return undefined
     const message = cursor.takeOne()
     activity.onPull(now)

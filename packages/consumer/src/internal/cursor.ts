@@ -86,16 +86,13 @@ export class Cursor {
     if (entry === undefined) return undefined
     return Effect.map(entry.batch.messages, (messages) => {
       if (this.inbox.peek() !== entry) return
-      const before = this.ready.length
-      if (before === 0) this.ready = []
-      const { ready } = this
-      for (const message of messages) {
-        if (message.offset >= entry.from) ready.push(message.offset < this.replayBelow ? this.stamp(message) : message)
-      }
+      const fresh = this.deliverable(messages, entry.from)
+      if (this.ready.length === 0) this.ready = fresh
+      else for (const message of fresh) this.ready.push(message)
       this.extend(entry.next)
-      if (ready.length > before) this.readyBytes += entry.batch.bytes
+      if (fresh.length > 0) this.readyBytes += entry.batch.bytes
       this.inbox.shift()
-      if (ready.length === before) this.inbox.free(entry.batch.bytes)
+      if (fresh.length === 0) this.inbox.free(entry.batch.bytes)
     })
   }
 
@@ -166,9 +163,12 @@ export class Cursor {
     this.runtime.member.progress?.marked(this.holding, mark)
   }
 
-  private stamp(message: Message): Message {
-    const { topic, partition, offset, timestamp, key, value, headers } = message
-    const stamped = { topic, partition, offset, timestamp, key, value, headers, [Epoch]: this.epoch }
-    return stamped
+  /** The messages from an offset on, with the epoch on those that may have been handed over before. */
+  private deliverable(messages: ReadonlyArray<Message>, from: number): Array<Message> {
+    const { epoch, replayBelow } = this
+    if (messages.length === 0 || messages[0]!.offset >= Math.max(from, replayBelow)) return messages.slice()
+    return messages
+      .filter(({ offset }) => offset >= from)
+      .map((message) => (message.offset < replayBelow ? { ...message, [Epoch]: epoch } : message))
   }
 }
