@@ -172,8 +172,9 @@ export class FakeBroker {
       const room = Math.max(Math.min(asked.maxBytes, left), left === fetch.maxBytes ? first : 0)
       const total = due.reduce((sum, bytes) => sum + bytes.length, 0)
       const records = Buffer.concat(due, room < first ? 0 : Math.min(room, total))
-      left -= records.length
-      return [asked.partition, { records, ...this.script(asked) }]
+      const answer = { records, ...this.script(asked) }
+      left -= answer.records.length
+      return [asked.partition, answer]
     })
   }
 

@@ -5,6 +5,7 @@ import { describe, expect, it } from "@effect/vitest"
 import * as ConfigProvider from "effect/ConfigProvider"
 import * as Effect from "effect/Effect"
 import * as Redacted from "effect/Redacted"
+import { runInNewContext } from "node:vm"
 import { fakeBroker, listen, topic } from "./fakeBroker.ts"
 import { follow, openReader, portOf, readAll, readerOptions, until } from "./reading.ts"
 import { range, run, type Stored } from "./recordBatch.ts"
@@ -66,6 +67,40 @@ describe.concurrent("the fetch loop", () => {
         yield* Effect.forkScoped(reader.read(partition(index), 0, () => order.push(index)))
       yield* until(() => order.length === 24)
       expect(order).toEqual(range(0, 24).map((turn) => turn % 4))
+    })
+  )
+
+  it.live("names only as many partitions with a backlog as a response has room for", () =>
+    Effect.gen(function* () {
+      const log = range(0, 4).map((offset) => run(offset, offset + 1, {}, 3000))
+      const { broker, reader } = yield* serve(
+        range(0, 20).map(() => log),
+        { maxBufferBytes: 16_000 }
+      )
+      const reads = yield* Effect.forEach(range(0, 20), (index) => follow(reader, partition(index)))
+      for (const read of reads) yield* read.reaches(1)
+      const afterFirst = broker.fetches.slice(1, 8)
+      expect(afterFirst.map(({ partitions }) => partitions.length)).toEqual([1, 1, 1, 1, 1, 1, 1])
+    })
+  )
+
+  it.live("is not held up by partitions whose backlog the broker does not send", () =>
+    Effect.gen(function* () {
+      const log = range(0, 6).map((offset) => run(offset, offset + 1, {}, 3000))
+      const { broker, reader } = yield* serve([log, log, log, log], { maxBufferBytes: 8000, maxWaitMs: 10 })
+      broker.script = (asked) => (asked.partition < 3 ? { records: Buffer.alloc(0) } : undefined)
+      for (const index of range(0, 3)) yield* follow(reader, partition(index))
+      expect(yield* readAll(reader, partition(3))).toHaveLength(6)
+    })
+  )
+
+  it.live("keeps messages whole across its collections of garbage, and gives no script a `gc`", () =>
+    Effect.gen(function* () {
+      const log = range(0, 40).map((offset) => run(offset, offset + 1, {}, 1_000_000))
+      const { reader } = yield* serve([log])
+      const messages = yield* readAll(reader, of)
+      expect(messages.map(({ value }) => value?.length)).toEqual(log.map(() => 1_000_000))
+      expect([typeof globalThis.gc, runInNewContext("typeof gc")]).toEqual(["undefined", "undefined"])
     })
   )
 

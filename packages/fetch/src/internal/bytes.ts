@@ -1,4 +1,5 @@
 /** Reading Kafka's numbers from bytes. */
+import { noteAllocation } from "./memory.ts"
 
 /** Thrown where bytes cannot be read; whoever knows which partition they belong to makes the `KafkaError`. */
 export class Undecodable extends Error {
@@ -15,8 +16,12 @@ export const int32 = (bytes: Uint8Array, at: number): number =>
   (bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!
 
 /** The big-endian 64-bit number at a position that the caller has checked; exact up to 2^53. */
-export const int64 = (bytes: Uint8Array, at: number): number =>
-  int32(bytes, at) * 2 ** 32 + (int32(bytes, at + 4) >>> 0)
+export const int64 = (bytes: Uint8Array, at: number): number => {
+  const high = int32(bytes, at)
+  const low = int32(bytes, at + 4) >>> 0
+  // A product is boxed even when it is small, and so would be the offset of every message.
+  return high === 0 ? low : high * 2 ** 32 + low
+}
 
 /** A position in a response, which stays in the pieces that the socket gave so that each byte is copied only once. */
 export class Chunks {
@@ -63,6 +68,7 @@ export class Chunks {
 
   /** A copy that shares its memory with nothing. */
   copy(from: number, size: number): Buffer {
+    noteAllocation(size)
     const copy = Buffer.allocUnsafeSlow(size)
     for (let done = 0; done < size;) {
       const at = this.seek(from + done)

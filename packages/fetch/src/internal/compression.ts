@@ -1,7 +1,8 @@
 /** Decompression within a size limit. The snappy and lz4 codecs take none, so their framing is measured first. */
 import { compressionsAlgorithms } from "@platformatic/kafka"
-import { gunzipSync, zstdDecompressSync } from "node:zlib"
+import { gunzipSync, type ZlibOptions, zstdDecompressSync } from "node:zlib"
 import { Undecodable } from "./bytes.ts"
+import { noteAllocation } from "./memory.ts"
 
 /** The most that one record batch may hold once decompressed. */
 export const maxExpandedBytes: number = 128 * 1024 * 1024
@@ -76,15 +77,19 @@ const measured = (name: "snappy" | "lz4", bound: Codec["bound"]): Codec => ({
   }
 })
 
-const limit = { maxOutputLength: maxExpandedBytes }
+// Output that fits one chunk is not copied again.
+const zlibOptions = (input: Buffer): ZlibOptions => ({
+  maxOutputLength: maxExpandedBytes,
+  chunkSize: Math.min(6 * input.length + 1024, 2 ** 20)
+})
 
 const codecs: ReadonlyArray<Codec | undefined> = [
   undefined,
   // 1,032 is the greatest ratio that deflate can reach.
-  { name: "gzip", bound: (input) => input.length * 1032, expand: (input) => gunzipSync(input, limit) },
+  { name: "gzip", bound: (input) => input.length * 1032, expand: (input) => gunzipSync(input, zlibOptions(input)) },
   measured("snappy", snappyBound),
   measured("lz4", lz4Bound),
-  { name: "zstd", bound: zstdBound, expand: (input) => zstdDecompressSync(input, limit) }
+  { name: "zstd", bound: zstdBound, expand: (input) => zstdDecompressSync(input, zlibOptions(input)) }
 ]
 
 const using =
@@ -105,4 +110,8 @@ const using =
 export const expandedBound: (codec: number, input: Buffer) => number = using((codec, input) => codec.bound(input))
 
 /** Decompresses the records of a batch, or throws `Undecodable`. */
-export const expand: (codec: number, input: Buffer) => Buffer = using((codec, input) => codec.expand(input))
+export const expand: (codec: number, input: Buffer) => Buffer = using((codec, input) => {
+  const output = codec.expand(input)
+  noteAllocation(output.length)
+  return output
+})

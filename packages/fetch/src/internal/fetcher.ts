@@ -5,16 +5,11 @@ import { undecodable } from "./batches.ts"
 import { Chunks } from "./bytes.ts"
 import { codeName, type Failure, refusal } from "./failures.ts"
 import { apis, type Link } from "./link.ts"
+import { Links } from "./links.ts"
 import type { Outcome, Read, StockWatcher } from "./read.ts"
+import { type Asked, compose, type Limits } from "./request.ts"
 import { type FetchResponse, parse } from "./response.ts"
 import type { Cancel, Runtime } from "./runtime.ts"
-
-/** Sizes in bytes, which follow the number of brokers and partitions being read. */
-export interface Limits {
-  readonly response: number
-  /** One partition's part of the memory; what goes far beyond it is likely to be dropped and fetched again. */
-  readonly share: number
-}
 
 /** What a Fetcher needs from its Reader. */
 export interface Owner {
@@ -27,8 +22,7 @@ export interface Owner {
 
 interface Flight {
   readonly link: Link
-  /** By topic id and partition, with the offsets asked for. */
-  readonly asked: Map<string, Map<number, { readonly read: Read; readonly offset: number }>>
+  readonly asked: Asked
   readonly sentAt: number
   readonly waitMs: number
   /** How long to give it before taking it for parked. */
@@ -36,11 +30,7 @@ interface Flight {
   readonly bytesRead: number
 }
 
-// Kafka cannot cancel a parked Fetch, so a new read goes out on another connection, with all the others.
-const maxLinks = 3
-/** Once every connection has a parked Fetch, one is closed to make room, at most this often. */
-const reconnectGapMs = 100
-/** When reads start more often than that, Fetches wait only briefly, until none has started for `calmMs`. */
+/** When reads start faster than connections come free, Fetches wait only briefly, until none has started for `calmMs`. */
 const shortWaitMs = 5
 const calmMs = 100
 /** More than a handshake: an answer is arriving. */
@@ -50,14 +40,11 @@ export class Fetcher {
   /** Those served longest ago come first, since the broker fills a response in the order asked. */
   readonly reads: Set<Read> = new Set()
   private readonly owner: Owner
-  private readonly open: () => Link
-  /** The least recently used comes first. */
-  private readonly links = new Set<Link>()
+  private readonly links: Links
   private flight: Flight | undefined
   /** Whether a read has been added since the last Fetch was sent. */
   private joined = false
   private throttledUntil = -Infinity
-  private reconnectedAt = -Infinity
   private hurriedUntil = -Infinity
   private immediate: NodeJS.Immediate | undefined
   private cancelTimer: Cancel | undefined
@@ -72,7 +59,7 @@ export class Fetcher {
 
   constructor(owner: Owner, open: () => Link) {
     this.owner = owner
-    this.open = open
+    this.links = new Links(open)
   }
 
   /** How long ago the answer to the current Fetch was due. */
@@ -84,7 +71,7 @@ export class Fetcher {
     this.reads.add(read)
     this.joined = true
     const now = this.owner.runtime.now()
-    if (now < Math.max(this.hurriedUntil, this.reconnectedAt + reconnectGapMs)) this.hurriedUntil = now + calmMs
+    if (now < Math.max(this.hurriedUntil, this.links.nextReconnectAt)) this.hurriedUntil = now + calmMs
     this.soon()
   }
 
@@ -92,7 +79,7 @@ export class Fetcher {
   close(): void {
     clearImmediate(this.immediate)
     this.cancelTimer?.()
-    for (const link of this.links) link.close()
+    this.links.close()
     this.immediate = this.cancelTimer = this.flight = undefined
   }
 
@@ -120,9 +107,7 @@ export class Fetcher {
   private sendAt(): number {
     const { flight } = this
     if (this.reads.size === 0) return Infinity
-    const linkAt =
-      this.spareLink() === undefined && this.links.size === maxLinks ? this.reconnectedAt + reconnectGapMs : -Infinity
-    const earliest = Math.max(this.throttledUntil, linkAt)
+    const earliest = Math.max(this.throttledUntil, this.links.availableAt)
     if (flight === undefined) return Math.max(earliest, this.allStockedUntil())
     const mayBeParked = flight.waitMs > shortWaitMs && flight.link.bytesRead - flight.bytesRead < answeringBytes
     return this.joined && mayBeParked ? Math.max(earliest, flight.sentAt + flight.patienceMs) : Infinity
@@ -134,67 +119,17 @@ export class Fetcher {
     return until
   }
 
-  private spareLink(): Link | undefined {
-    return [...this.links].findLast((link) => !link.busy)
-  }
-
-  private takeLink(): Link {
-    let link = this.spareLink()
-    if (link === undefined && this.links.size === maxLinks) {
-      link = this.links.values().next().value!
-      link.close()
-      this.reconnectedAt = this.owner.runtime.now()
-    }
-    link ??= this.open()
-    this.links.delete(link)
-    this.links.add(link)
-    return link
-  }
-
   private send(): void {
     const { options, runtime } = this.owner
     const limits = this.owner.limits()
-    const topics: Array<fetchV13.FetchRequestTopic> = []
-    const asked: Flight["asked"] = new Map()
-    let unanswered = false
-    let behind = false
-    let expectedBytes = 0
-    let leftOut = false
-    this.enoughBytes = Math.min(options.partitionFetchBytes / 2, limits.share)
     const now = runtime.now()
+    this.enoughBytes = Math.min(limits.partition / 2, limits.share)
     const isStocked = (read: Read): boolean => read.stockedUntil(this.enoughBytes) > now
-    // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
-    const mayLeaveOut = [...this.reads].some((read) => read.behind && !isStocked(read))
-    for (const read of this.reads) {
-      // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
-      if ((expectedBytes >= limits.response && read.behind) || (mayLeaveOut && isStocked(read))) {
-        leftOut = true
-        continue
-      }
-      expectedBytes += read.expectedBytes
-      const { epoch, topic } = read.leader!
-      const { partition } = read.of
-      if (topics.at(-1)?.topicId !== topic.id) {
-        topics.push({ topicId: topic.id, partitions: [] })
-        if (!asked.has(topic.id)) asked.set(topic.id, new Map())
-      }
-      topics.at(-1)!.partitions.push({
-        partition,
-        currentLeaderEpoch: epoch,
-        fetchOffset: BigInt(read.place.offset),
-        lastFetchedEpoch: read.place.epoch,
-        partitionMaxBytes: read.wantedBytes(limits.share, options.partitionFetchBytes)
-      })
-      asked.get(topic.id)!.set(partition, { read, offset: read.place.offset })
-      unanswered ||= read.end === undefined
-      behind ||= read.behind
-    }
-    // A new read is owed word that it is caught up, which a parked Fetch would hold back.
-    const waitMs =
-      unanswered || leftOut ? 0 : Math.min(options.maxWaitMs, now < this.hurriedUntil ? shortWaitMs : Infinity)
-    const link = this.takeLink()
+    const { asked, hasBacklog, mayPark, topics } = compose(this.reads, limits, isStocked)
+    const waitMs = mayPark ? Math.min(options.maxWaitMs, now < this.hurriedUntil ? shortWaitMs : Infinity) : 0
+    const link = this.links.take(now)
     const { bytesRead } = link
-    const flight: Flight = { link, asked, sentAt: runtime.now(), waitMs, patienceMs: behind ? 250 : 2, bytesRead }
+    const flight: Flight = { link, asked, sentAt: runtime.now(), waitMs, patienceMs: hasBacklog ? 250 : 2, bytesRead }
     this.flight = flight
     this.joined = false
     const minBytes = Math.min(options.minBytes, limits.response)
@@ -259,8 +194,10 @@ export class Fetcher {
       else outcomes.push([read, [error]])
     }
     const { share } = this.owner.limits()
-    const firstWithRecords = response.partitions.find((answer) => answer.size > 0)
+    let isEmptySoFar = true
     for (const answer of response.partitions) {
+      const hadRoom = isEmptySoFar
+      isEmptySoFar &&= answer.size === 0
       const partitions = asked.get(answer.topicId)
       const entry = partitions?.get(answer.partition)
       partitions?.delete(answer.partition)
@@ -272,15 +209,10 @@ export class Fetcher {
         refuse(read, answer.errorCode)
         continue
       }
-      const outcome = read.accept(
-        response.body,
-        answer,
-        this.owner.options.isolation,
-        share,
-        answer === firstWithRecords
-      )
-      if (outcome === undefined) continue
-      outcomes.push([read, outcome])
+      const outcome = read.accept(response.body, answer, this.owner.options.isolation, share, hadRoom)
+      if (outcome !== undefined) outcomes.push([read, outcome])
+      // One that gets nothing though there is room has had its turn too, or it could keep the others out for ever.
+      else if (!hadRoom) continue
       this.reads.delete(read)
       this.reads.add(read)
     }

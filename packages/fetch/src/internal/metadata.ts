@@ -11,6 +11,8 @@ export interface Topic {
   readonly leaders: Map<number, Leader>
   /** About the size of its larger record batches of late. */
   recordBatchBytes: number
+  /** As in the last answer that had records. */
+  bytesPerOffset: number
 }
 
 /** Where to fetch a partition. */
@@ -91,7 +93,7 @@ export class Metadata {
       if (errorCode !== 0 || !name) continue
       const id = topicId.replaceAll("-", "")
       const known = this.topics.get(name)
-      const topic: Topic = known?.id === id ? known : { id, leaders: new Map(), recordBatchBytes: 0 }
+      const topic: Topic = known?.id === id ? known : { id, leaders: new Map(), recordBatchBytes: 0, bytesPerOffset: 0 }
       this.topics.set(name, topic)
       for (const { leaderEpoch: epoch, leaderId, partitionIndex } of partitions) {
         const address = addresses.get(leaderId)

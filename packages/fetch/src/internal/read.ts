@@ -53,8 +53,6 @@ export class Read {
   failures = 0
   missingSince: number | undefined
   active = true
-  /** About what the next Fetch can bring, if it is known to be behind. */
-  expectedBytes = 0
   private delivered: readonly [from: Place, next: Place]
   private deliveredBytes = 0
   private fetchedBytes = 0
@@ -90,6 +88,11 @@ export class Read {
     return this.end !== undefined && this.place.offset < this.end
   }
 
+  /** About how much waits at the broker, as far as that is known. */
+  get backlogBytes(): number {
+    return this.behind ? (this.end! - this.place.offset) * this.leader!.topic.bytesPerOffset : 0
+  }
+
   get stop(): Stop {
     return { places: this.delivered, deliveredBytes: this.deliveredBytes }
   }
@@ -114,13 +117,13 @@ export class Read {
     return Math.min(most, Math.ceil(Math.max(least, Math.min(wanted, this.isAhead ? most / 2 : most))))
   }
 
-  /** Moves on by an answer without an error code. The `first` with records always holds a whole record batch. */
+  /** Moves on by an answer without an error code. One that `hadRoom` comes first, so its records hold a whole batch. */
   accept(
     body: Chunks,
     answer: PartitionAnswer,
     isolation: Isolation,
     share: number,
-    first: boolean
+    hadRoom: boolean
   ): Outcome | undefined {
     const { epoch, offset } = this.place
     const { divergesAt, topicId } = answer
@@ -128,7 +131,7 @@ export class Read {
       const lost = Math.min(divergesAt, offset)
       return [outOfRange(this.of, offset, `the log was cut back to offset ${lost} or before, under a new leader`)]
     }
-    this.failures = this.expectedBytes = 0
+    this.failures = 0
     this.fetchedBytes += answer.size
     this.end = endOf(answer, isolation)
     this.place = { offset, epoch, topicId }
@@ -138,12 +141,12 @@ export class Read {
       topic.recordBatchBytes = Math.max(found.largestRecordBatch, Math.floor(topic.recordBatchBytes * 0.99))
       if (found.next > offset || found.brokenAt !== undefined) {
         this.place = { offset: Math.max(offset, found.next), epoch: found.epoch, topicId }
-        if (this.behind) this.expectedBytes = answer.size * Math.min(1, (this.end - found.next) / (found.next - offset))
+        if (found.next > offset) topic.bytesPerOffset = answer.size / (found.next - offset)
         this.isAhead = this.stock.decoded > 0 && this.stock.decoded < this.stock.delivered
         if (this.isAhead) this.arrivingBytes = answer.size
         return split(this.of, offset, body, answer, found, isolation, share)
       }
-      if (first) return [this.stuck()]
+      if (hadRoom) return [this.stuck()]
     }
     if (this.behind) return undefined
     const news = empty(offset, offset, this.end, answer.highWaterMark, epoch)

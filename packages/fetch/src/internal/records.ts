@@ -129,10 +129,11 @@ export class Decoder {
       const key = this.field(end)
       const value = this.field(end)
       const headersAt = this.at
-      const hasHeaders = this.skipHeaders(end)
+      const headerCount = this.varint()
+      if (headerCount !== 0) this.skipHeaders(headerCount, end)
       if (this.at !== end) throw malformed()
       messages.push(
-        hasHeaders
+        headerCount > 0
           ? new HeadedMessage(this.of, offset, timestamp, key, value, Decoder.readHeaders, this.bytes, headersAt)
           : new PlainMessage(this.of, offset, timestamp, key, value)
       )
@@ -195,9 +196,8 @@ export class Decoder {
     return new View(this.memory, this.origin + at, size)
   }
 
-  /** Checks the headers' sizes now, so that reading them later cannot fail. False if there are none. */
-  private skipHeaders(end: number): boolean {
-    const count = this.varint()
+  /** Checks the headers' sizes now, so that reading them later cannot fail. */
+  private skipHeaders(count: number, end: number): void {
     if (count < 0 || this.at + 2 * count > end) throw malformed()
     for (let part = 0; part < 2 * count; part++) {
       const size = this.varint()
@@ -205,7 +205,6 @@ export class Decoder {
       if (size < -(part & 1) || this.at + size > end) throw malformed()
       if (size > 0) this.at += size
     }
-    return count > 0
   }
 
   private static readonly headerDecoder = new Decoder({ topic: "", partition: 0 }, noBytes)

@@ -5,17 +5,18 @@ import type { Batch, Io, ReaderOptions } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import { codeName, type Failure, outOfRange, refusal, unknownTopic } from "./failures.ts"
-import { Fetcher, type Limits, type Owner } from "./fetcher.ts"
+import { Fetcher, type Owner } from "./fetcher.ts"
 import { type Address, addressLabel, type Link } from "./link.ts"
 import { type Leader, type Metadata, unknownPartitionCode, type Verdict } from "./metadata.ts"
 import { Read, type Stop } from "./read.ts"
+import type { Limits } from "./request.ts"
 import type { Cancel, Runtime } from "./runtime.ts"
 import type { Tuning } from "./tuning.ts"
 
 /** How long a partition may be unknown before that is believed; a broker can be late to hear of a new one. */
 const missingGraceMs = 5000
-/** A response is handled in one turn of the event loop, and a larger one is no faster. */
-const maxResponseBytes = 8 * 1024 * 1024
+/** A response is handled in one turn of the event loop, and a larger one falls out of the processor's cache. */
+const maxResponseBytes = 4 * 1024 * 1024
 const patrolMs = 2000
 const failuresBeforeWarning = 4
 
@@ -85,11 +86,12 @@ export class Router implements Owner {
   limits(): Limits {
     let busy = 0
     for (const fetcher of this.fetchers.values()) if (fetcher.reads.size > 0) busy++
-    const { maxBufferBytes } = this.options
+    const { maxBufferBytes, partitionFetchBytes } = this.options
     return {
       // One response is being delivered while the next arrives.
       response: Math.max(1, Math.min(maxResponseBytes, Math.floor(maxBufferBytes / (busy + 1)))),
-      share: Math.floor(maxBufferBytes / this.mostReads)
+      share: Math.floor(maxBufferBytes / this.mostReads),
+      partition: partitionFetchBytes
     }
   }
 

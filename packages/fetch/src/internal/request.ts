@@ -1,0 +1,61 @@
+/** Which reads one Fetch names, and how much it asks for each. */
+import type { fetchV13 } from "@platformatic/kafka"
+import type { Read } from "./read.ts"
+
+/** Sizes in bytes, which follow the number of brokers and partitions being read. */
+export interface Limits {
+  readonly response: number
+  /** One partition's part of the memory; what goes far beyond it is likely to be dropped and fetched again. */
+  readonly share: number
+  /** The most to ask for one partition. */
+  readonly partition: number
+}
+
+/** By topic id and partition, with the offsets asked for. */
+export type Asked = Map<string, Map<number, { readonly read: Read; readonly offset: number }>>
+
+export interface Request {
+  readonly topics: Array<fetchV13.FetchRequestTopic>
+  readonly asked: Asked
+  /** False if it leaves a read out, or if a new read is owed word that it is caught up. */
+  readonly mayPark: boolean
+  /** Whether the broker is known to have records for it. */
+  readonly hasBacklog: boolean
+}
+
+/** Takes the reads in the order given, which is that in which the broker fills its response. */
+export const compose = (reads: ReadonlySet<Read>, limits: Limits, isStocked: (read: Read) => boolean): Request => {
+  const topics: Request["topics"] = []
+  const asked: Asked = new Map()
+  let mayPark = true
+  let hasBacklog = false
+  let expectedBytes = 0
+  // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
+  const mayLeaveOut = reads.values().some((read) => read.behind && !isStocked(read))
+  for (const read of reads) {
+    // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
+    if ((expectedBytes >= limits.response && read.behind) || (mayLeaveOut && isStocked(read))) {
+      mayPark = false
+      continue
+    }
+    const wantedBytes = read.wantedBytes(limits.share, limits.partition)
+    expectedBytes += Math.min(wantedBytes, read.backlogBytes)
+    const { epoch, topic } = read.leader!
+    const { partition } = read.of
+    if (topics.at(-1)?.topicId !== topic.id) {
+      topics.push({ topicId: topic.id, partitions: [] })
+      if (!asked.has(topic.id)) asked.set(topic.id, new Map())
+    }
+    topics.at(-1)!.partitions.push({
+      partition,
+      currentLeaderEpoch: epoch,
+      fetchOffset: BigInt(read.place.offset),
+      lastFetchedEpoch: read.place.epoch,
+      partitionMaxBytes: wantedBytes
+    })
+    asked.get(topic.id)!.set(partition, { read, offset: read.place.offset })
+    mayPark &&= read.end !== undefined
+    hasBacklog ||= read.behind
+  }
+  return { topics, asked, mayPark, hasBacklog }
+}
