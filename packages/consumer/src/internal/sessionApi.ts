@@ -14,10 +14,7 @@ const maxMetadataBytes = 4096
 
 const metadataOf = (value: string | undefined): string | undefined => {
   if (value === undefined) return undefined
-  if (typeof value !== "string" || value.includes("\0") || !value.isWellFormed()) {
-    throw Check.invalid("metadata", "must be a well-formed text without NUL")
-  }
-  const bytes = Buffer.byteLength(value)
+  const bytes = Buffer.byteLength(Check.text("metadata", value))
   if (bytes > maxMetadataBytes)
     throw Check.invalid("metadata", `must be at most ${maxMetadataBytes} bytes, but has ${bytes}`)
   return value
@@ -60,29 +57,35 @@ export const makeSession = (options: {
 
   let warned = false
   const ignoreStranger = (of: TopicPartition): Effect.Effect<void> => {
-    if (warned) return Effect.void
+    if (warned || !isOpen()) return Effect.void
     warned = true
     return Effect.logWarning(`A mark for ${Partition.label(of)} was ignored: session ${id} does not claim it.`)
   }
-  const mark = (of: TopicPartition, next: number, metadata?: string, message?: Message): Effect.Effect<void> => {
-    if (!isOpen()) return Effect.void
+  const mark = (of: TopicPartition, next: number, metadata: string | undefined): Effect.Effect<void> => {
     const claim = find(of)
     if (claim === undefined) return ignoreStranger(of)
-    if (message === undefined || claim.cursor.isCurrent(message)) claim.mark(next, metadata)
+    if (isOpen()) claim.mark(next, metadata)
     return Effect.void
   }
 
-  const markMessage = (message: Message, metadata?: string): Io<void> =>
-    metadata === undefined
-      ? Effect.suspend(() =>
-          Number.isSafeInteger(message.offset)
-            ? mark(message, message.offset + 1, undefined, message)
-            : Effect.die(Check.expected("message.offset", "the offset of a message from a claim", message.offset))
-        )
-      : Effect.flatMap(
-          Check.run(() => metadataOf(metadata)),
-          (text) => mark(message, message.offset + 1, text, message)
-        )
+  const markPlainly = (message: Message, metadata: string | undefined): Effect.Effect<void> => {
+    const claim = find(message)
+    if (claim === undefined) return Effect.suspend(() => ignoreStranger(message))
+    return Effect.sync(() => {
+      if (isOpen() && claim.cursor.isCurrent(message)) claim.mark(message.offset + 1, metadata)
+    })
+  }
+
+  const markMessage = (message: Message, metadata?: string): Io<void> => {
+    if (!Number.isSafeInteger(message?.offset)) {
+      return Effect.die(Check.expected("message.offset", "the offset of a message from a claim", message?.offset))
+    }
+    if (metadata === undefined) return markPlainly(message, undefined)
+    return Effect.flatMap(
+      Check.run(() => metadataOf(metadata)),
+      (text) => markPlainly(message, text)
+    )
+  }
 
   return {
     id,

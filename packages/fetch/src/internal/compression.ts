@@ -1,6 +1,6 @@
 /** Decompression within a size limit. The snappy and lz4 codecs take none, so their framing is measured first. */
 import { compressionsAlgorithms } from "@platformatic/kafka"
-import { gunzipSync, type ZlibOptions, zstdDecompressSync } from "node:zlib"
+import { gunzipSync, zstdDecompressSync } from "node:zlib"
 import { Undecodable } from "./bytes.ts"
 import { noteAllocation } from "./memory.ts"
 
@@ -78,7 +78,7 @@ const measured = (name: "snappy" | "lz4", bound: Codec["bound"]): Codec => ({
 })
 
 // Output that fits one chunk is not copied again.
-const zlibOptions = (input: Buffer): ZlibOptions => ({
+const zlibOptions = (input: Buffer) => ({
   maxOutputLength: maxExpandedBytes,
   chunkSize: Math.min(6 * input.length + 1024, 2 ** 20)
 })

@@ -31,7 +31,7 @@ export const compose = (reads: ReadonlySet<Read>, limits: Limits, isStocked: (re
   let hasBacklog = false
   let expectedBytes = 0
   // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
-  const mayLeaveOut = reads.values().some((read) => read.behind && !isStocked(read))
+  const mayLeaveOut = [...reads].some((read) => read.behind && !isStocked(read))
   for (const read of reads) {
     // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
     if ((expectedBytes >= limits.response && read.behind) || (mayLeaveOut && isStocked(read))) {
