@@ -32,6 +32,11 @@ const preparePeers = Effect.gen(function* () {
   return sarama
 })
 
+// The contenders load the compiled packages, as users do, and not the sources that this process runs.
+const useBuild = Effect.map(runCommand(command("npm", "run", "build", "--prefix", here("../.."))), () => {
+  process.env["NODE_OPTIONS"] = process.env["NODE_OPTIONS"]?.replaceAll("-C effect-sarama-source", "") ?? ""
+})
+
 interface Broker {
   readonly address: string
   /** Where its files are, if it was started here. */
@@ -103,6 +108,7 @@ const measure = Effect.fnUntraced(function* (
 const main = Effect.gen(function* () {
   console.log(`${cpus().length} × ${cpus()[0]?.model}, Node ${process.version}, load ${loadavg()[0]!.toFixed(1)}`)
   const sarama = yield* preparePeers
+  yield* useBuild
   const broker = flags.broker === undefined ? yield* startBroker : { address: flags.broker }
   const measured = new Map<string, ReadonlyMap<string, Figures>>()
   const sharingLogs = Arr.groupWith(flags.shapes, ([, a], [, b]) => a.log === b.log)
