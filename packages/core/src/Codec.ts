@@ -2,6 +2,7 @@
 import * as Cause from "effect/Cause"
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Schema from "effect/Schema"
 import type { Issue } from "effect/SchemaIssue"
 import * as SchemaParser from "effect/SchemaParser"
@@ -88,17 +89,24 @@ export const text: Codec<string> = makeEffect({
 
 const isOverflow = (defect: unknown): boolean => defect instanceof RangeError && defect.message.includes("call stack")
 
+// As a defect, one deeply nested message would stop its consumer with no way to set it aside.
+const explain = (cause: Cause.Cause<Issue>): Effect.Effect<never, Malformed> =>
+  isOverflow(Cause.squash(cause))
+    ? malformed("it is nested too deeply")
+    : Effect.failCause(Cause.map(cause, (issue) => new Malformed({ reason: describeIssue(issue) })))
+
+// Most schemas give their result at once, and then no step is left for the fiber to run.
 const conforming =
   <A, R>(parse: (input: unknown) => Effect.Effect<A, Issue, R>) =>
-  (input: unknown): Effect.Effect<A, Malformed, R> =>
-    Effect.catchCause(
-      Effect.suspend(() => parse(input)),
-      (cause) =>
-        // As a defect, one deeply nested message would stop its consumer with no way to set it aside.
-        isOverflow(Cause.squash(cause))
-          ? malformed("it is nested too deeply")
-          : Effect.failCause(Cause.map(cause, (issue) => new Malformed({ reason: describeIssue(issue) })))
-    )
+  (input: unknown): Effect.Effect<A, Malformed, R> => {
+    try {
+      const parsed = parse(input)
+      const isDone = Exit.isExit(parsed) && Exit.isSuccess(parsed)
+      return isDone ? Effect.succeed(parsed.value as A) : Effect.catchCause(parsed, explain)
+    } catch (defect) {
+      return explain(Cause.die(defect))
+    }
+  }
 
 /** JSON in the form that `Schema.toCodecJson` gives the schema, so that dates and bigints make the round trip. */
 export const json = <S extends Schema.Constraint>(
