@@ -1,6 +1,6 @@
 import * as Check from "@effect-sarama/core/Check"
 import { Kafka } from "@effect-sarama/core/Kafka"
-import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Io, Isolation } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
@@ -109,8 +109,6 @@ export interface ConsumerProtocolOptions extends CommonOptions {
 /** Settings of a member. */
 export type Options = ClassicOptions | ConsumerProtocolOptions
 
-const invalidState = (message: string): Io<never> => Effect.fail(KafkaError.make({ _tag: "InvalidState", message }))
-
 const checkHandler = (handler: Handler<unknown, unknown>): void => {
   if (!Effect.isEffect(handler?.build)) {
     throw Check.invalid("handler", "must come from Handler.make, Handler.perPartition, Handler.eachMessage or the like")
@@ -133,10 +131,12 @@ export const make = (options: Options): Effect.Effect<ConsumerGroup, KafkaError.
 
     const start = Effect.fnUntraced(function* <E, R>(topics: Topics, handler: Handler<E, R>) {
       const subscription = yield* Check.run(() => (checkHandler(handler), topicsOf(topics)))
-      if (scope.state._tag === "Closed")
-        return yield* invalidState("The group is closed. Call consume inside the Scope that made it.")
-      if (state === "joining")
-        return yield* invalidState("consume is already running. Make another group for a second member.")
+      if (scope.state._tag === "Closed") {
+        return yield* Check.invalidState("The group is closed. Call consume inside the Scope that made it.")
+      }
+      if (state === "joining") {
+        return yield* Check.invalidState("consume is already running. Make another group for a second member.")
+      }
       state = "joining"
       const member = consume({
         kafka,
@@ -177,10 +177,8 @@ export const make = (options: Options): Effect.Effect<ConsumerGroup, KafkaError.
     }
   })
 
-const partitionsOf = (partitions: Iterable<TopicPartition>): ReadonlyArray<TopicPartition> => {
-  if (typeof partitions?.[Symbol.iterator] !== "function") throw Check.expected("partitions", "a list", partitions)
-  return [...partitions].map((of, index) => Check.topicPartition(`partitions[${index}]`, of))
-}
+const partitionsOf = (partitions: Iterable<TopicPartition>): ReadonlyArray<TopicPartition> =>
+  Check.list("partitions", partitions).map((of, index) => Check.topicPartition(`partitions[${index}]`, of))
 
 /** A Layer that runs one member under `Consumers.launch`, which fails when the member does. */
 export const serve = <E, R>(

@@ -5,6 +5,7 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
 import { inspect } from "node:util"
 import * as KafkaError from "./KafkaError.ts"
 import { label, type PartitionOffset, type Position, type TopicPartition } from "./Partition.ts"
@@ -30,11 +31,27 @@ export const invalid = (field: string, rule: string): KafkaError.KafkaError =>
 export const expected = (field: string, what: string, value: unknown): KafkaError.KafkaError =>
   invalid(field, `must be ${what}, but is ${inspect(value, { depth: 0, maxStringLength: 80, breakLength: Infinity })}`)
 
+/** The error for a call that is not allowed now. */
+export const invalidState = (message: string): KafkaError.KafkaError =>
+  KafkaError.make({ _tag: "InvalidState", message })
+
 /** Refuses anything but an object with only the named keys, since a misspelt option would silently take its default. */
 export const options = (field: string, value: unknown, known: ReadonlyArray<string>): void => {
   if (typeof value !== "object" || value === null) throw invalid(field, "must be an object")
   const unknown = Object.keys(value).find((key) => !known.includes(key))
   if (unknown !== undefined) throw invalid(unknown, `is not among the ${field}. Use one of: ${known.join(", ")}`)
+}
+
+/** True or false, and nothing that merely counts as one. */
+export const flag = (field: string, value: unknown): boolean => {
+  if (typeof value === "boolean") return value
+  throw expected(field, "true or false", value)
+}
+
+/** The items of any iterable but a text. */
+export const list = <A>(field: string, value: Iterable<A>): Array<A> => {
+  if (typeof value !== "string" && Predicate.isIterable(value)) return [...value]
+  throw expected(field, "a list", value)
 }
 
 /** A whole number within bounds. */

@@ -10,7 +10,7 @@ import * as Records from "./internal/records.ts"
 import * as SendSpans from "./internal/sendSpans.ts"
 import * as Transactions from "./internal/transactions.ts"
 import { Kafka } from "./Kafka.ts"
-import * as KafkaError from "./KafkaError.ts"
+import type * as KafkaError from "./KafkaError.ts"
 import type { PartitionOffset } from "./Partition.ts"
 import type * as Port from "./Port.ts"
 
@@ -101,7 +101,7 @@ const resolve = (options: Options): Port.ProducerOptions => {
     "transactionTimeout",
     "tracing"
   ])
-  if (typeof (options.tracing ?? false) !== "boolean") throw Check.expected("tracing", "true or false", options.tracing)
+  Check.flag("tracing", options.tracing ?? false)
   const transaction = resolveTransaction(options)
   const longest = transaction?.timeoutMs ?? Check.maxInt32
   const deliveryTimeoutMs = Check.millis("deliveryTimeout", options.deliveryTimeout ?? Math.min(30_000, longest), 10)
@@ -124,8 +124,6 @@ const commits = (offsets: Parameters<Service["sendOffsets"]>[1]): ReadonlyArray<
     metadata: Check.text(`offsets[${index}].metadata`, offsets[index]?.metadata ?? "")
   }))
 
-const invalidState = (message: string): KafkaError.KafkaError => KafkaError.make({ _tag: "InvalidState", message })
-
 /** Connects a producer; closing its Scope waits for the sends in flight. */
 export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.Scope> =>
   Effect.gen(function* () {
@@ -138,13 +136,13 @@ export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.K
     let closed: KafkaError.KafkaError | undefined
 
     yield* Effect.addFinalizer(() => {
-      closed = invalidState("The producer is closed. Use it only inside the Scope or Layer that made it.")
+      closed = Check.invalidState("The producer is closed. Use it only inside the Scope or Layer that made it.")
       return calls.idle
     })
 
     const write = <A>(io: Port.Io<A>): Port.Io<A> => calls.track(() => closed, transactions?.write(io) ?? io)
     const notTransactional = Effect.failSync(() =>
-      invalidState("The producer has no transactions. Give it a transactionalId.")
+      Check.invalidState("The producer has no transactions. Give it a transactionalId.")
     )
 
     const sendAll: Service["sendAll"] = (records) =>

@@ -6,7 +6,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as MutableList from "effect/MutableList"
-import { backOff } from "./retry.ts"
+import { beforeRetry } from "./retry.ts"
 import type { Runtime } from "./runtime.ts"
 import { Task } from "./task.ts"
 
@@ -124,11 +124,8 @@ export class Inbox {
       // The partitions of a deleted topic are about to be revoked.
       if (!error.isRetryable && error.reason._tag !== "UnknownTopic") return Effect.fail(error)
       const streak = this.next === from ? failures + 1 : 1
-      const report = `Still trying to read ${Partition.label(this.of)}: ${error.message}`
-      return (streak === 3 ? Effect.logWarning(report) : Effect.void).pipe(
-        Effect.andThen(backOff(streak)),
-        Effect.flatMap(() => this.read(isCurrent, streak))
-      )
+      const pause = beforeRetry(`read ${Partition.label(this.of)}`, streak, error)
+      return Effect.flatMap(pause, () => this.read(isCurrent, streak))
     })
   }
 

@@ -13,7 +13,7 @@ import type { Claim } from "../Claim.ts"
 import type { TransactionalOptions } from "../Handler.ts"
 import type { Session } from "../Session.ts"
 import { batchingOf } from "./batching.ts"
-import { backOff, persist } from "./retry.ts"
+import { beforeRetry, persist } from "./retry.ts"
 import { makeTransactor, overrunOf } from "./transactor.ts"
 
 type Failure = KafkaError.KafkaError
@@ -56,10 +56,7 @@ export const makeRelay = <E, R>(
         const fenced = overrunOf(error)
         // Once may be a pause of the process; twice is a batch that will never fit in the time.
         if (fenced !== undefined && ++overruns > 1) return yield* fenced
-        if (++failures === 3) {
-          yield* Effect.logWarning(`Still trying a transaction for ${Partition.label(claim)}: ${error.message}`)
-        }
-        yield* backOff(failures)
+        yield* beforeRetry(`commit a transaction for ${Partition.label(claim)}`, ++failures, error)
         mustReadAgain = !(yield* wasCommitted(session.groupId, last))
       })
 

@@ -19,13 +19,17 @@ export const isPermanent = (error: KafkaError): boolean => permanent.has(error.r
 export const backOff = (failures: number): Effect.Effect<void> =>
   failures <= 1 ? Effect.yieldNow : Effect.sleep(Math.min(1000, 25 * 2 ** (failures - 1)))
 
-/** Retries a look-up until it succeeds or fails for good, and says so once if that takes a while. */
+/** `backOff`, with one warning if the failures go on; `what` follows "Still trying to". */
+export const beforeRetry = (what: string, failures: number, error: KafkaError): Effect.Effect<void> =>
+  Effect.andThen(
+    failures === 3 ? Effect.logWarning(`Still trying to ${what}: ${error.message}`) : Effect.void,
+    backOff(failures)
+  )
+
+/** Retries a look-up until it succeeds or fails for good. */
 export const persist = <A>(what: string, attempt: Io<A>, failures: number = 0): Io<A> =>
-  Effect.catch(attempt, (error) => {
-    if (isPermanent(error)) return Effect.fail(error)
-    const report = failures === 2 ? Effect.logWarning(`Still trying to ${what}: ${error.message}`) : Effect.void
-    return report.pipe(
-      Effect.andThen(backOff(failures + 1)),
-      Effect.flatMap(() => persist(what, attempt, failures + 1))
-    )
-  })
+  Effect.catch(attempt, (error) =>
+    isPermanent(error)
+      ? Effect.fail(error)
+      : Effect.flatMap(beforeRetry(what, failures + 1, error), () => persist(what, attempt, failures + 1))
+  )

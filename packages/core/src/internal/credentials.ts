@@ -51,8 +51,7 @@ export const tls = (value: Options["tls"]): Tls | undefined => {
   if (value === undefined || value === false) return undefined
   if (value === true) return { verify: true }
   Check.options("tls options", value, ["ca", "cert", "key", "passphrase", "verify"])
-  const verify = value.verify ?? true
-  if (typeof verify !== "boolean") throw Check.expected("tls.verify", "true or false", verify)
+  const verify = Check.flag("tls.verify", value.verify ?? true)
   return { ca: value.ca === undefined ? undefined : certificate("tls.ca", value.ca).text, ...identity(value), verify }
 }
 

@@ -1,6 +1,31 @@
+/** The two kinds of message. Each sets all its fields itself, since a store that both shared would be a slow one. */
 import type { Header, Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import { inspect } from "node:util"
+
+const noHeaders: ReadonlyArray<Header> = Object.freeze([])
+
+type Fields = [of: TopicPartition, offset: number, timestamp: number, key: Buffer | null, value: Buffer | null]
+
+// A message without headers, as a literal would make it. But once V8 sees a literal's objects outlive a collection, as
+// a batch's do, it may put all later ones in the old generation, which halves the rate.
+export const PlainMessage = function (
+  this: Record<keyof Message, unknown>,
+  of: TopicPartition,
+  offset: number,
+  timestamp: number,
+  key: Buffer | null,
+  value: Buffer | null
+) {
+  this.topic = of.topic
+  this.partition = of.partition
+  this.offset = offset
+  this.timestamp = timestamp
+  this.key = key
+  this.value = value
+  this.headers = noHeaders
+} as unknown as new (...fields: Fields) => Message
+PlainMessage.prototype = Object.prototype
 
 /** Decodes the headers that start at a place in some bytes; they have been checked already. */
 export type HeaderReader = (bytes: Buffer, at: number) => ReadonlyArray<Header>

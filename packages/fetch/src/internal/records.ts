@@ -3,7 +3,7 @@ import type { Header, Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import { int32, int64, Undecodable } from "./bytes.ts"
 import { expand } from "./compression.ts"
-import { HeadedMessage, type HeaderReader } from "./headedMessage.ts"
+import { HeadedMessage, type HeaderReader, PlainMessage } from "./messages.ts"
 
 /** Where each field of a record batch starts; `length` counts the bytes from `leaderEpoch` on. */
 export const Field = {
@@ -30,30 +30,7 @@ const View = (
   Buffer as unknown as { [Symbol.species]: new (memory: ArrayBufferLike, start: number, size: number) => Buffer }
 )[Symbol.species]
 
-const noHeaders: ReadonlyArray<Header> = Object.freeze([])
 const noBytes: Buffer = Buffer.alloc(0)
-
-type Fields = [of: TopicPartition, offset: number, timestamp: number, key: Buffer | null, value: Buffer | null]
-
-// It makes what a literal would. But once V8 sees a literal's objects outlive a collection, as a batch's do, it may put
-// all later ones in the old generation, which halves the rate.
-const PlainMessage = function (
-  this: Record<keyof Message, unknown>,
-  of: TopicPartition,
-  offset: number,
-  timestamp: number,
-  key: Buffer | null,
-  value: Buffer | null
-) {
-  this.topic = of.topic
-  this.partition = of.partition
-  this.offset = offset
-  this.timestamp = timestamp
-  this.key = key
-  this.value = value
-  this.headers = noHeaders
-} as unknown as new (...fields: Fields) => Message
-PlainMessage.prototype = Object.prototype
 
 const malformed = (): Undecodable => new Undecodable("its records do not match their stated sizes and offsets")
 

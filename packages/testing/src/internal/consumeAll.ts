@@ -2,7 +2,7 @@ import * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
 import type { ClaimStatus } from "@effect-sarama/consumer/Status"
 import * as Check from "@effect-sarama/core/Check"
 import { Kafka } from "@effect-sarama/core/Kafka"
-import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { Isolation, Port } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
@@ -85,7 +85,7 @@ const round = <E, R>(cluster: Cluster, { handler, topics, ...options }: ConsumeA
     const behind = after.find(({ log, mark }) => hasMore(log, mark, isolation))
     if (behind === undefined || after.some(({ before, mark }) => mark > before)) return behind !== undefined
     const message = `consumeAll would wait for ever. The handler was given ${Partition.label(behind.log)} up to its end, but has not marked offset ${behind.mark}. Mark each message once it is dealt with, even one that is skipped.`
-    return yield* Effect.fail(KafkaError.make({ _tag: "InvalidState", message }))
+    return yield* Check.invalidState(message)
   }).pipe(Effect.scoped)
 
 /** Runs a handler until it has marked all there is, and stops it cleanly. */

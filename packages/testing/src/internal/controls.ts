@@ -15,11 +15,9 @@ import { isolationOf } from "./log.ts"
 import { Member, StandIn } from "./member.ts"
 import * as Waiting from "./waiting.ts"
 
-const invalidState = (message: string) => KafkaError.make({ _tag: "InvalidState", message })
-
 const occupied = (cluster: Cluster, groupId: string): Group => {
   const group = cluster.groups.get(Check.id("groupId", groupId))
-  if (group === undefined || group.seats.size === 0) throw invalidState(Waiting.noMember(cluster, groupId))
+  if (group === undefined || group.seats.size === 0) throw Check.invalidState(Waiting.noMember(cluster, groupId))
   return group
 }
 
@@ -31,20 +29,18 @@ const pick = (cluster: Cluster, groupId: string, memberId: string | undefined): 
     memberId === undefined ? peer instanceof Member : peer.memberId === memberId
   )
   if (found !== undefined && other === undefined) return found
-  if (found === undefined && memberId === undefined) throw invalidState(Waiting.noMember(cluster, groupId))
+  if (found === undefined && memberId === undefined) throw Check.invalidState(Waiting.noMember(cluster, groupId))
   const names = running.map((peer) => peer.memberId).join(", ") || "none"
   throw Check.expected("memberId", `one of the running members of group ${groupId} (${names})`, memberId)
 }
 
-const withTopic = (topic: string, records: Iterable<TestKafka.TestRecord>): Array<Producer.ProducerRecord> => {
-  if (typeof records === "string" || !Predicate.isIterable(records)) throw Check.expected("records", "a list", records)
-  return Array.from(records, (record, index) => {
+const withTopic = (topic: string, records: Iterable<TestKafka.TestRecord>): Array<Producer.ProducerRecord> =>
+  Check.list("records", records).map((record, index) => {
     const field = `records[${index}]`
     if (!Predicate.isObject(record)) throw Check.expected(field, "an object such as { key, value }", record)
     if ("topic" in record && record["topic"] !== topic) throw Check.expected(`${field}.topic`, topic, record["topic"])
     return { ...record, topic }
   })
-}
 
 /** The service through which a test drives a cluster. */
 export const make = (cluster: Cluster): TestKafka.Service => {
@@ -139,7 +135,7 @@ export const make = (cluster: Cluster): TestKafka.Service => {
         const message = `The ${valid} request timed out, as TestKafka.failNext asked.`
         const { applied = false, error = KafkaError.make({ _tag: "TimedOut", message }), times = 1 } = options
         if (!KafkaError.isKafkaError(error)) throw Check.expected("error", "a KafkaError", error)
-        if (typeof applied !== "boolean") throw Check.expected("applied", "true or false", applied)
+        Check.flag("applied", applied)
         network.faults.add(valid, { _tag: "Fail", error, applied }, Check.integer("times", times, 1))
       }),
 

@@ -13,8 +13,6 @@ import { Transaction, Transactor } from "./transactions.ts"
 // The broker's default for max.message.bytes.
 const defaultMaxMessageBytes = 1_048_588
 
-const invalidState = (message: string) => KafkaError.make({ _tag: "InvalidState", message })
-
 const place = (cluster: Cluster, options: Port.ProducerOptions, record: Port.OutgoingRecord): Log => {
   const topic = cluster.topics.get(record.topic)
   const limit = Number(topic.config["max.message.bytes"] ?? defaultMaxMessageBytes)
@@ -60,7 +58,7 @@ export const open = (
     options.transaction && new Transactor(cluster, options.transaction.id, options.transaction.timeoutMs)
 
   const usable = (): Transactor => {
-    if (transactor === undefined) throw invalidState("Transactions need a producer with a transactionalId.")
+    if (transactor === undefined) throw Check.invalidState("Transactions need a producer with a transactionalId.")
     transactor.check()
     return transactor
   }
@@ -70,7 +68,7 @@ export const open = (
       Effect.flatMap(
         Check.run(() => {
           const { current } = usable()
-          if (current === undefined) throw invalidState("No transaction is open. Begin one first.")
+          if (current === undefined) throw Check.invalidState("No transaction is open. Begin one first.")
           return current
         }),
         use
@@ -79,7 +77,7 @@ export const open = (
 
   const checkOpen = (transaction: Transaction) => {
     usable()
-    if (transaction.state !== "open") throw invalidState(`The transaction is already ${transaction.state}.`)
+    if (transaction.state !== "open") throw Check.invalidState(`The transaction is already ${transaction.state}.`)
   }
 
   const send = (records: ReadonlyArray<Port.OutgoingRecord>, transaction: Transaction | undefined) => {
@@ -117,7 +115,7 @@ export const open = (
           ),
     begin: Check.run(() => {
       const owner = usable()
-      if (owner.current?.state === "open") throw invalidState("A transaction is already open. End it first.")
+      if (owner.current?.state === "open") throw Check.invalidState("A transaction is already open. End it first.")
       owner.current = new Transaction(owner)
     }),
     sendOffsets: (membership, offsets) =>
@@ -125,7 +123,7 @@ export const open = (
         connection.request("transaction", () => {
           checkOpen(transaction)
           if (!(membership instanceof Member) || cluster.groups.get(membership.group.id) !== membership.group) {
-            throw invalidState("The member and the producer belong to different clusters.")
+            throw Check.invalidState("The member and the producer belong to different clusters.")
           }
           const refusal = membership.refusal()
           if (refusal !== undefined) throw refusal

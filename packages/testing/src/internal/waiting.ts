@@ -1,4 +1,4 @@
-import * as KafkaError from "@effect-sarama/core/KafkaError"
+import * as Check from "@effect-sarama/core/Check"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { Io, Isolation } from "@effect-sarama/core/Port"
 import * as Clock from "effect/Clock"
@@ -114,7 +114,7 @@ const watch = (cluster: Cluster, name: string, look: () => Obstacle | undefined)
       if (obstacle === undefined || obstacle.message !== before) still = 0
       else if (obstacle.hopeless) {
         const message = `${name} gave up after ${cluster.settings.patienceMs} ms, the patience of TestKafka.layer. ${obstacle.message}`
-        return yield* Effect.fail(KafkaError.make({ _tag: "InvalidState", message }))
+        return yield* Check.invalidState(message)
       } else if (marks === cluster.marks && ++still === 3) {
         const advice = cluster.runtime.isVirtual
           ? " If the handler sleeps or waits to retry, adjust the TestClock."

@@ -1,4 +1,4 @@
-/** Turns librdkafka's codes and log lines into errors that say what to do. */
+/** Turns librdkafka's codes into errors that say what to do. */
 import * as KafkaError from "../../KafkaError.ts"
 import type { Failure, LogLine } from "./binding.ts"
 
@@ -200,7 +200,8 @@ export interface Attempt {
   readonly topic?: string | undefined
 }
 
-const sentence = (text: string): string => text.replace(/^(Local|Broker): /, "").replace(/[.\s]+$/, "")
+/** librdkafka's text without its prefix and its full stop. */
+export const sentence = (text: string): string => text.replace(/^(Local|Broker): /, "").replace(/[.\s]+$/, "")
 
 /** The error for a failed call. */
 export const fromFailure = ({ code, message: text }: Failure, attempt: Attempt): KafkaError.KafkaError => {
@@ -220,62 +221,4 @@ export const codeOf = (text: string, describe: (code: number) => string): number
 export const fromFatalLine = (line: LogLine, describe: (code: number) => string): Failure => {
   const message = line.message.replace(/^.*?Fatal error: /, "")
   return { code: codeOf(message, describe), message }
-}
-
-/** Why a connection failed. */
-export interface Diagnosis {
-  readonly _tag: "Unreachable" | "TlsFailed" | "AuthenticationFailed"
-  readonly message: string
-  /** Whether trying again is pointless; a broker that hangs up may only be starting or stopping. */
-  readonly certain: boolean
-}
-
-type Symptom = readonly [pattern: RegExp, tag: Diagnosis["_tag"], advice: string]
-
-const refusals: ReadonlyArray<Symptom> = [
-  [
-    /certificate verify failed/,
-    "TlsFailed",
-    "The broker's certificate is not trusted, or not for its host name. Check tls.ca"
-  ],
-  [
-    /alert (bad certificate|certificate \w+|unknown ca)/,
-    "TlsFailed",
-    "The broker wants a client certificate that it trusts. Check tls.cert"
-  ],
-  [
-    /SASL authentication error: (?!.*Local: )/,
-    "AuthenticationFailed",
-    "The broker refused the credentials. Check sasl"
-  ],
-  [
-    /Unsupported SASL mechanism/,
-    "AuthenticationFailed",
-    "The broker does not offer this mechanism on this port. Check sasl.mechanism"
-  ]
-]
-
-// These also come from a broker that is starting or stopping, or asked to authenticate again too soon.
-const hints: ReadonlyArray<Symptom> = [
-  [/state SSL_HANDSHAKE/, "TlsFailed", "The TLS handshake failed. Check that the broker speaks TLS on this port"],
-  [
-    /not valid in current SASL state/,
-    "AuthenticationFailed",
-    "The broker takes no credentials on this port. Leave out sasl"
-  ],
-  [
-    /^(?!sasl_).*Disconnected.* in state UP\b/,
-    "AuthenticationFailed",
-    "The broker hung up, as it does when it wants credentials. Set sasl"
-  ]
-]
-
-/** Reads a `FAIL` line of the log, the only place where the cause of a failed connection is told. */
-export const diagnose = (line: LogLine, hasConnected: boolean): Diagnosis => {
-  const text = sentence(line.message.replace(/^\[thrd:.*?\]: /, ""))
-  const matches = ([pattern]: Symptom): boolean => pattern.test(text)
-  const refusal = refusals.find(matches)
-  const [, _tag = "Unreachable", advice = "No broker answers. Check brokers, and that they are running"] =
-    refusal ?? (hasConnected ? undefined : hints.find(matches)) ?? []
-  return { _tag, certain: refusal !== undefined, message: `${advice} (${text}).` }
 }

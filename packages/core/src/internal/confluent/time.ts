@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 /** Sleeps. */
 export const pause = (ms: number): Effect.Effect<void> =>
   Effect.callback((resume) => {
-    const timer = setTimeout(() => resume(Effect.void), Math.min(ms, 2 ** 31 - 1))
+    const timer = setTimeout(() => resume(Effect.void), Math.min(Math.max(ms, 0), 2 ** 31 - 1))
     return Effect.sync(() => clearTimeout(timer))
   })
 

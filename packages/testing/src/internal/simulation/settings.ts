@@ -62,16 +62,6 @@ const names: ReadonlyArray<keyof AnyOptions> = [
   "patience"
 ]
 
-const listOf = <A>(field: string, value: Iterable<A>): Array<A> => {
-  if (typeof value === "string" || !Predicate.isIterable(value)) throw Check.expected(field, "a list", value)
-  return [...value]
-}
-
-const flag = (field: string, value: unknown = false): boolean => {
-  if (typeof value !== "boolean") throw Check.expected(field, "true or false", value)
-  return value
-}
-
 const layerOf = (field: string, value: unknown = Layer.empty): AnyLayer => {
   if (!Layer.isLayer(value)) throw Check.expected(field, "a Layer", value)
   return value as unknown as AnyLayer
@@ -88,7 +78,7 @@ const functionOf = <Field extends "state" | "handler" | "check">(
 
 const recordsOf = (value: AnyOptions["records"], topics: ReadonlyMap<string, number>): Array<ProducerRecord> => {
   const known = [...topics.keys()]
-  const records = listOf("records", value).map((record, index) => {
+  const records = Check.list("records", value).map((record, index) => {
     const field = `records[${index}]`
     if (!Predicate.isObject(record)) throw Check.expected(field, "an object such as { key, value }", record)
     const topic = record.topic === undefined && known.length === 1 ? known[0] : String(record.topic).trim()
@@ -131,14 +121,14 @@ export const settingsOf = (options: AnyOptions): Settings => {
     handler: functionOf("handler", "a Handler, or a function that makes one", isHandler ? () => handler : handler),
     check: functionOf("check", "an Effect or a function", Effect.isEffect(check) ? () => check : check),
     group,
-    staticMembers: flag("staticMembers", options.staticMembers),
+    staticMembers: Check.flag("staticMembers", options.staticMembers ?? false),
     members: Check.integer("members", options.members ?? 3, 1, 100),
-    faults: listOf("faults", options.faults ?? faultKinds).map((kind) => Check.oneOf("faults", kind, faultKinds)),
+    faults: Check.list("faults", options.faults ?? faultKinds).map((kind) => Check.oneOf("faults", kind, faultKinds)),
     ordering: Check.oneOf("ordering", options.ordering ?? "none", ["partition", "key", "none"]),
     restarts: Check.oneOf("onFailure", options.onFailure ?? "fail", ["fail", "restart"]) === "restart",
     runs: Check.integer("runs", options.runs ?? 100, 1),
     seed: Check.integer("seed", options.seed ?? 1, 0, 2 ** 32 - 1),
-    logs: flag("logs", options.logs),
+    logs: Check.flag("logs", options.logs ?? false),
     patienceMs: Check.millis("patience", options.patience ?? "3 seconds", 1),
     autoCommitMs: Math.min(Check.millis("autoCommit", group.autoCommit || 1000, 1), 5000),
     quietMs: quietMsOf(group)
