@@ -44,6 +44,9 @@ const withHeaders: Log = { ...medium, headers: 3 }
 const large: Log = { ...small, messages: 720_000, valueBytes: 4096 }
 const unbatched: Log = { ...small, messages: 1_800_000, perBatch: 1 }
 const onePartition: Log = { ...small, partitions: 1 }
+const kilobyte: Log = { ...small, messages: 2_400_000, partitions: 60, valueBytes: 1024, perBatch: 20 }
+const huge: Log = { ...small, messages: 96_000, partitions: 12, valueBytes: 32_768, perBatch: 5 }
+const zstdShort: Log = { ...kilobyte, partitions: 24, valueBytes: 250, perBatch: 10, compression: "zstd" }
 
 const direct = "direct/eachMessage"
 const ours = ["kafka/eachMessage", direct]
@@ -89,6 +92,9 @@ export const shapes: Readonly<Record<string, Shape>> = {
   large: shape("4 KiB", large, "read", [...ours, "platformatic/4096k", sarama]),
   lz4: shape("512 B, lz4", { ...medium, compression: "lz4" }, "read", [...ours, "platformatic/1024k", sarama]),
   zstd: shape("512 B, zstd", { ...medium, compression: "zstd" }, "read", [direct, "platformatic/1024k", sarama]),
+  kilobyte: shape("1 KiB, 60 partitions, batches of 20", kilobyte, "read", [direct, "platformatic/4096k"]),
+  huge: shape("32 KiB, 12 partitions, batches of 5", huge, "read", [direct, "platformatic/4096k"]),
+  zstdShort: shape("250 B, zstd, 24 partitions, batches of 10", zstdShort, "read", [direct, "platformatic/256k"]),
   delay: shape("500 messages a second", { ...small, messages: 0, perBatch: 1 }, "delay", [...ours, "confluent/bare"]),
   produce: shape("Producing 100 B", { ...small, messages: 0 }, "produce", [
     "kafka/send",
