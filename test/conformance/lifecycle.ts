@@ -214,6 +214,7 @@ export const lifecycle = (target: Target) => {
         expect(Exit.isFailure(exit) && Cause.squash(exit.cause)).toBe(boom)
         expect(causes).toEqual(["Failed", "Failed"])
         expect(world.logs).toEqual([expect.stringContaining(`failed on ${world.topic}/0 at offset 3`)])
+        expect(world.logs[0]).toContain(how === "fails" ? "DeadLetter.send" : "Effect.try")
         expect((yield* member.group.status).state).toBe("failed")
         expect((yield* world.describeGroup).members).toEqual([])
         yield* world.join(seen.handler)

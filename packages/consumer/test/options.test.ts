@@ -1,7 +1,8 @@
 import { ConsumerGroup, DeadLetter, Handler } from "@effect-sarama/consumer"
+import type { Message } from "@effect-sarama/core"
 import { TestKafka } from "@effect-sarama/testing"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Layer, Stream } from "effect"
+import { Effect, Layer, Logger, Stream } from "effect"
 
 const layer = () => TestKafka.layer({ topics: { orders: 1, refunds: 1 } })
 const ignore = () => Effect.void
@@ -126,3 +127,36 @@ it.effect.each([
     expect(String(exit)).toContain(`provide it with ${name}`)
   )
 )
+
+describe("a mark for what is not a message of the claim", () => {
+  const marking = (what: (message: Message.Message) => unknown) =>
+    Effect.gen(function* () {
+      const kafka = yield* TestKafka.TestKafka
+      yield* kafka.produce("orders", [{ value: "x", partition: 0 }])
+      const handler = Handler.make({
+        consumeClaim: (session, claim) =>
+          Stream.runForEach(claim.messages, (message) =>
+            Effect.andThen(session.markMessage(what(message) as Message.Message), session.markMessage(message))
+          )
+      })
+      return yield* kafka.consumeAll({ groupId: "g", topics: ["orders"], handler })
+    }).pipe(Effect.provide(layer()))
+
+  it.effect.each([
+    ["nothing", () => undefined],
+    ["a batch", (message: Message.Message) => [message]]
+  ] as const)("is refused if it is %s", ([, what]) =>
+    Effect.map(Effect.exit(marking(what)), (exit) => expect(String(exit)).toContain("message.offset must be"))
+  )
+
+  it.effect("is ignored with a warning if it is another topic's", () =>
+    Effect.gen(function* () {
+      const logs: Array<unknown> = []
+      const committed = yield* marking((message) => ({ ...message, topic: "refunds", offset: 7 })).pipe(
+        Effect.provide(Logger.layer([Logger.make(({ message }) => logs.push(message))]))
+      )
+      expect(committed).toEqual([{ topic: "orders", partition: 0, offset: 1 }])
+      expect(logs.join()).toContain("A mark for refunds/0 was ignored")
+    })
+  )
+})

@@ -2,6 +2,7 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
+import * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { LiveClaim } from "./claim.ts"
@@ -92,9 +93,17 @@ export const selfInterrupted = (partitions: ReadonlyArray<TopicPartition>): Kafk
       `To stop consuming, interrupt consume.`
   })
 
+const afterError = "To go on past such errors, use Effect.retry or DeadLetter.send in the handler."
+const afterDefect =
+  "It threw or died, which Effect.retry and Effect.catch do not see. Fix it, or use Effect.try around code that may throw."
+
 /** The handler's own error reaches the caller unchanged, so only this line says which message it was about. */
-export const logFailure = ({ activity, cursor }: LiveClaim, groupId: string): Effect.Effect<void> =>
+export const logFailure = (
+  { activity, cursor }: LiveClaim,
+  groupId: string,
+  cause: Cause.Cause<unknown>
+): Effect.Effect<void> =>
   Effect.logError(
     `The handler failed on ${Partition.label(cursor.holding)} at offset ${activity.blamedOffset(cursor)}, so the member ` +
-      `stops, with nothing skipped. To go on past such errors, use Effect.retry or DeadLetter.send in the handler.`
+      `stops, with nothing skipped. ${Cause.hasDies(cause) ? afterDefect : afterError}`
   ).pipe(Effect.annotateLogs({ groupId }))

@@ -129,7 +129,7 @@ export class LiveSession {
         const consume = Effect.suspend(() => this.definition.lifecycle.consumeClaim(session, claim, state)).pipe(
           Effect.onError((cause) =>
             this.isOpen && !Cause.hasInterruptsOnly(cause)
-              ? HandlerErrors.logFailure(live, session.groupId)
+              ? HandlerErrors.logFailure(live, session.groupId, cause)
               : Effect.void
           )
         )
