@@ -84,6 +84,17 @@ describe.concurrent("the fetch loop", () => {
     })
   )
 
+  it.live("asks for whole record batches, once it has seen their size", () =>
+    Effect.gen(function* () {
+      const log = range(0, 12).map((offset) => run(offset, offset + 1, {}, 4000))
+      const { broker, reader } = yield* serve([log], { ...forEver, partitionFetchBytes: 15_000 })
+      expect(yield* readAll(reader, of)).toHaveLength(12)
+      const threeBatches = 3 * log[0]!.bytes.length
+      const asked = broker.fetches.slice(0, 4).map(({ partitions }) => partitions[0]!.maxBytes)
+      expect(asked).toEqual([15_000, threeBatches, threeBatches, threeBatches])
+    })
+  )
+
   it.live("is not held up by partitions whose backlog the broker does not send", () =>
     Effect.gen(function* () {
       const log = range(0, 6).map((offset) => run(offset, offset + 1, {}, 3000))

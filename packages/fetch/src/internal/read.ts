@@ -112,9 +112,12 @@ export class Read {
       this.earlierBytes === undefined
         ? Math.max(share, firstFetchBytes, 3 * this.fetchedBytes)
         : Math.max(minFetchBytes, this.earlierBytes / 4, this.deliveredBytes / 4)
-    // Below the size of a record batch, only the first partition of each response would get anything.
-    const least = this.leader!.topic.recordBatchBytes * 1.25
-    return Math.min(most, Math.ceil(Math.max(least, Math.min(wanted, this.isAhead ? most / 2 : most))))
+    const limit = Math.ceil(Math.min(wanted, this.isAhead ? most / 2 : most))
+    // The broker cuts a record batch off at the limit, and that part is fetched again. Below the size of one, only the
+    // first partition of each response would get anything.
+    const { recordBatchBytes } = this.leader!.topic
+    const whole = recordBatchBytes === 0 ? limit : limit - (limit % recordBatchBytes)
+    return Math.min(most, Math.max(whole, Math.ceil(recordBatchBytes * 1.05)))
   }
 
   /** Moves on by an answer without an error code. One that `hadRoom` comes first, so its records hold a whole batch. */

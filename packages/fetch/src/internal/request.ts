@@ -33,13 +33,15 @@ export const compose = (reads: ReadonlySet<Read>, limits: Limits, isStocked: (re
   // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
   const mayLeaveOut = [...reads].some((read) => read.behind && !isStocked(read))
   for (const read of reads) {
+    const wantedBytes = read.wantedBytes(limits.share, limits.partition)
+    const dueBytes = Math.min(wantedBytes, read.backlogBytes)
     // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
-    if ((expectedBytes >= limits.response && read.behind) || (mayLeaveOut && isStocked(read))) {
+    const lacksRoom = dueBytes > 0 && expectedBytes > 0 && expectedBytes + dueBytes > limits.response
+    if (lacksRoom || (mayLeaveOut && isStocked(read))) {
       mayPark = false
       continue
     }
-    const wantedBytes = read.wantedBytes(limits.share, limits.partition)
-    expectedBytes += Math.min(wantedBytes, read.backlogBytes)
+    expectedBytes += dueBytes
     const { epoch, topic } = read.leader!
     const { partition } = read.of
     if (topics.at(-1)?.topicId !== topic.id) {
