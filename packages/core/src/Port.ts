@@ -120,7 +120,7 @@ export interface ReaderOptions {
   readonly onDisconnect?: (() => void) | undefined
 }
 
-/** A run of one partition's log. */
+/** A run of one partition's log. Its fields and those of its messages are own properties, so that a spread copies them. */
 export interface Batch {
   /** The range covered, gaps and transaction markers included. `from` is at or below the previous batch's `next`. */
   readonly from: number

@@ -10,11 +10,20 @@ import { beforeRetry } from "./retry.ts"
 import type { Runtime } from "./runtime.ts"
 import { Task } from "./task.ts"
 
-/** A batch, with the part of its range that is new. */
-export interface Entry {
+/**
+ * A batch, with the part of its range that is new. It is no literal, since after one backlog V8 would make all those in
+ * the old generation, where even a dead one keeps its batch until the next full collection.
+ */
+class Entry {
   readonly batch: Batch
   readonly from: number
   next: number
+
+  constructor(batch: Batch, from: number) {
+    this.batch = batch
+    this.from = from
+    this.next = batch.next
+  }
 }
 
 export interface InboxOwner {
@@ -161,7 +170,7 @@ export class Inbox {
     } else {
       if (this.last === undefined) this.filledAt = this.runtime.clock.currentTimeMillisUnsafe()
       this.next = batch.next
-      this.last = { batch, from, next: batch.next }
+      this.last = new Entry(batch, from)
       MutableList.append(this.entries, this.last)
       this.charge(batch.bytes)
     }
