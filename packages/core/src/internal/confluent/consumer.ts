@@ -109,6 +109,8 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
           () => {
             handle = made
             listener.created?.(made)
+            // A new consumer may not dial until its main thread next wakes, a second later. Any question wakes it.
+            made.assignments()
             keepAlive = setInterval(wake, keepAliveMs)
             wake()
           }

@@ -1,5 +1,6 @@
 /** Reads partitions with a consumer that never subscribes. What runs per message or per poll is plain loops. */
 import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
 import type { KafkaError } from "../../KafkaError.ts"
 import type { Header, Message } from "../../Message.ts"
 import type { PartitionOffset, TopicPartition } from "../../Partition.ts"
@@ -11,7 +12,9 @@ import { allOrNothing, closed, type Driver } from "./client.ts"
 import * as Consumer from "./consumer.ts"
 import { fromFailure } from "./errors.ts"
 import * as FetchSize from "./fetchSize.ts"
+import { learnLeaders } from "./leaders.ts"
 import * as Properties from "./properties.ts"
+import { pause } from "./time.ts"
 
 /** One call of `read`. */
 interface Read extends Audit.Read {
@@ -84,6 +87,8 @@ const connect = (
     const reads = new Set<Read>()
     // A partition that is held back is not being read, yet it still has its part of the memory.
     let mostReads = 0
+    const firstRead = Latch.makeUnsafe(false)
+    let hasLeaders = false
 
     const slotOf = ({ topic, partition }: TopicPartition): Slot => {
       const ofTopic = slots.get(topic) ?? new Map<number, Slot>()
@@ -125,8 +130,9 @@ const connect = (
         mostReads = Math.max(mostReads, reads.add(read).size)
         audit.started()
       }
-      if (changed.size === 0) consumer.betweenPolls(reassign)
+      if (changed.size === 0 && hasLeaders) consumer.betweenPolls(reassign)
       changed.add(slot)
+      firstRead.openUnsafe()
     }
 
     const stop = (read: Read): void => {
@@ -227,6 +233,15 @@ const connect = (
         else audit.now()
       }
     })
+
+    yield* Effect.gen(function* () {
+      yield* firstRead.await
+      // Reads tend to start together.
+      yield* pause(0)
+      yield* learnLeaders(consumer, [...slots.keys()])
+      hasLeaders = true
+      consumer.betweenPolls(reassign)
+    }).pipe(Effect.forkScoped)
 
     const whenClosed = (): KafkaError => fromFailure(closed, { action: "read" })
     yield* Effect.addFinalizer(() => Effect.sync(() => failAll(whenClosed())))
