@@ -9,6 +9,7 @@ export interface Figures {
   readonly spread: number
   readonly cpuNs: number
   readonly peakMiB: number
+  readonly firstMs: number
   readonly p50Ms: number
   readonly p99Ms: number
 }
@@ -29,6 +30,7 @@ export const figuresOf = (results: ReadonlyArray<Result>): Figures => {
     spread: (Math.max(...rates) - Math.min(...rates)) / rate,
     cpuNs: median((result) => (1e6 * result.cpuMs) / result.timedMessages),
     peakMiB: median((result) => result.peakBytes / 2 ** 20),
+    firstMs: median(({ firstMs = Number.NaN }) => firstMs),
     p50Ms: median(({ delaysMs = [] }) => quantile(delaysMs, 0.5)),
     p99Ms: median(({ delaysMs = [] }) => quantile(delaysMs, 0.99))
   }
@@ -53,11 +55,12 @@ export const shapeTable = (byContender: ReadonlyMap<string, Figures>): string =>
   table(
     [...byContender]
       .toSorted(([, a], [, b]) => b.rate - a.rate)
-      .map(([name, { cpuNs, p50Ms, p99Ms, peakMiB, rate, spread }]) => ({
+      .map(([name, { cpuNs, firstMs, p50Ms, p99Ms, peakMiB, rate, spread }]) => ({
         contender: name,
         ...(Number.isNaN(p99Ms)
           ? { "messages/s": rounded(rate), spread: `${Math.round(100 * spread)}%`, "CPU ns/message": rounded(cpuNs) }
           : { "median delay, ms": p50Ms.toFixed(2), "p99 delay, ms": p99Ms.toFixed(2) }),
-        "peak RSS, MiB": rounded(peakMiB)
+        "peak RSS, MiB": rounded(peakMiB),
+        "first message, ms": Number.isNaN(firstMs) ? "" : rounded(firstMs)
       }))
   )

@@ -26,6 +26,8 @@ export interface Result {
   readonly elapsedMs: number
   readonly cpuMs: number
   readonly peakBytes: number
+  /** From the start of the process to its first message. */
+  readonly firstMs?: number
   readonly delaysMs?: ReadonlyArray<number>
 }
 
@@ -59,6 +61,7 @@ export class Tally {
   private readonly checksum = new Float64Array(1)
   private readonly delaysMs: Array<number> = []
   private total = 0
+  private firstMs = 0
   private start: { readonly at: number; readonly total: number; readonly cpu: NodeJS.CpuUsage } | undefined
 
   constructor(job: Job) {
@@ -84,7 +87,7 @@ export class Tally {
     this.counts[partition]!++
     this.checksum[0]! += weight
     const { log, warmUp } = this.job
-    if (++this.total === 1) setTimeout(() => this.startTiming(), warmUp.ms)
+    if (++this.total === 1) this.startWarmUp()
     else if (this.total === warmUp.messages) this.startTiming()
     else if (this.total === log.messages) this.finish()
   }
@@ -92,6 +95,11 @@ export class Tally {
   private noteDelay(sentAt: number): number {
     if (this.start !== undefined && sentAt > this.start.at) this.delaysMs.push(nowMs() - sentAt)
     return 0
+  }
+
+  private startWarmUp(): void {
+    this.firstMs = performance.now()
+    setTimeout(() => this.startTiming(), this.job.warmUp.ms)
   }
 
   private startTiming(): void {
@@ -110,6 +118,7 @@ export class Tally {
       counts: Array.from(this.counts),
       checksum: this.checksum[0]!,
       peakBytes: peakBytes(),
+      firstMs: this.firstMs,
       delaysMs: this.delaysMs.map((delay) => Number(delay.toFixed(3)))
     }
     console.log(JSON.stringify(result))
