@@ -7,6 +7,7 @@
   <packaging>pom</packaging>
   <properties>
     <kafka.version>4.4.0</kafka.version>
+    <slf4j.version>2.0.20</slf4j.version>
   </properties>
   <dependencies>
     <dependency>
@@ -21,8 +22,13 @@
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-api</artifactId>
+      <version>${slf4j.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>1.7.36</version>
+      <version>${slf4j.version}</version>
     </dependency>
   </dependencies>
 </project>

@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import { existsSync } from "node:fs"
 import { join } from "node:path"
-import { kafkaJars } from "../setup/paths.mjs"
+import { kafkaJars } from "../setup/paths.ts"
 import { type Command, runCommand } from "./processes.ts"
 import { ServerError } from "./ServerError.ts"
 

@@ -9,7 +9,7 @@ import { once } from "node:events"
 import { existsSync, writeFileSync } from "node:fs"
 import { connect } from "node:net"
 import { join } from "node:path"
-import { findPostgres } from "../setup/paths.mjs"
+import { findPostgres } from "../setup/paths.ts"
 
 const topics = (brokers: ReadonlyArray<string>, ...args: Array<string>) =>
   runTool("org.apache.kafka.tools.TopicCommand", ["--bootstrap-server", brokers.join(","), ...args])

@@ -39,7 +39,7 @@ export const makeMeters = (group: string, context: Context.Context<never>): Mete
 
   return {
     handedOver: ({ topic }, messages, count) => {
-      const counters = cached(byTopic, topic, () => ({
+      const counters = byTopic.getOrInsertComputed(topic, () => ({
         messages: counter("messages", "Messages handed to the handler", { topic }),
         bytes: counter("bytes", "Bytes of the keys and values handed to the handler", { topic })
       }))
@@ -54,7 +54,7 @@ export const makeMeters = (group: string, context: Context.Context<never>): Mete
     handlingTime: (millis) => handling.updateUnsafe(millis / 1000, context),
     lag: (holding, messages) => {
       if (!holding.isHeld) return
-      const gauge = cached(lags, holding, () =>
+      const gauge = lags.getOrInsertComputed(holding, () =>
         Metric.gauge("kafka_consumer_lag", {
           description: "Offsets from the mark to the end of the log",
           attributes: { group, topic: holding.topic, partition: String(holding.partition) }
@@ -71,10 +71,4 @@ export const makeMeters = (group: string, context: Context.Context<never>): Mete
       lags.delete(holding)
     }
   }
-}
-
-const cached = <K, V>(cache: Map<K, V>, key: K, make: () => V): V => {
-  const value = cache.get(key) ?? make()
-  cache.set(key, value)
-  return value
 }

@@ -34,7 +34,7 @@ export const makeSession = (options: {
   const byTopic = new Map<string, Map<number, LiveClaim>>()
   for (const claim of claims) {
     const { topic, partition } = claim.cursor.holding
-    byTopic.set(topic, (byTopic.get(topic) ?? new Map()).set(partition, claim))
+    byTopic.getOrInsertComputed(topic, () => new Map()).set(partition, claim)
   }
   // Marks come in long runs for one claim.
   let found: LiveClaim | undefined

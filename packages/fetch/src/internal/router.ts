@@ -135,8 +135,7 @@ export class Router implements Owner {
     if (!stays) this.detach(read)
     read.leader = leader
     if (stays) return
-    const fetcher = this.fetchers.get(key) ?? new Fetcher(this, () => this.open(leader.address))
-    this.fetchers.set(key, fetcher)
+    const fetcher = this.fetchers.getOrInsertComputed(key, () => new Fetcher(this, () => this.open(leader.address)))
     fetcher.add(read)
   }
 

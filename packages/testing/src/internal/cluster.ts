@@ -50,9 +50,7 @@ export class Cluster {
 
   /** The group with this id, which is made if there is none. */
   group(id: string): Group {
-    const group = this.groups.get(id) ?? new Group(this, id)
-    this.groups.set(id, group)
-    return group
+    return this.groups.getOrInsertComputed(id, () => new Group(this, id))
   }
 
   /** `member-1`, `member-2` and so on. */

@@ -90,12 +90,10 @@ const connect = (
     const firstRead = Latch.makeUnsafe(false)
     let hasLeaders = false
 
-    const slotOf = ({ topic, partition }: TopicPartition): Slot => {
-      const ofTopic = slots.get(topic) ?? new Map<number, Slot>()
-      const slot = ofTopic.get(partition) ?? { of: { topic, partition }, read: undefined, assigned: false }
-      slots.set(topic, ofTopic.set(partition, slot))
-      return slot
-    }
+    const slotOf = ({ topic, partition }: TopicPartition): Slot =>
+      slots
+        .getOrInsertComputed(topic, () => new Map())
+        .getOrInsertComputed(partition, () => ({ of: { topic, partition }, read: undefined, assigned: false }))
 
     const readOf = (of: TopicPartition, poll: number): Read | undefined => {
       const read = slots.get(of.topic)?.get(of.partition)?.read

@@ -2,31 +2,22 @@ import { createHash } from "node:crypto"
 import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs"
 import { homedir } from "node:os"
 import { delimiter, dirname, join } from "node:path"
-import { fileURLToPath } from "node:url"
 
-export const root = fileURLToPath(new URL("../..", import.meta.url))
+export const root: string = join(import.meta.dirname, "../..")
 
 /** What is slow to fetch or build is kept here, so that every checkout shares it. */
-export const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "effect-sarama")
+export const cache: string = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "effect-sarama")
 
-export const binaries = join(root, "node_modules/.bin")
-
-/** The Node 24 that the lockfile pins. */
-export const node = join(binaries, "node")
-
-export const pom = join(root, "tools/setup/pom.xml")
+export const pom: string = join(root, "tools/setup/pom.xml")
 
 /** Named after the pom's content, so that a change to the pom downloads afresh. */
-export const kafkaJars = join(
+export const kafkaJars: string = join(
   cache,
   `kafka-${createHash("sha256").update(readFileSync(pom)).digest("hex").slice(0, 12)}`
 )
 
-/**
- * The folder of PostgreSQL's server programs, which Debian and Homebrew keep off the PATH.
- * @returns {string | undefined}
- */
-export const findPostgres = () => {
+/** The folder of PostgreSQL's server programs, which Debian and Homebrew keep off the PATH. */
+export const findPostgres = (): string | undefined => {
   const versioned = ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"]
     .filter((parent) => existsSync(parent))
     .flatMap((parent) => readdirSync(parent).map((name) => join(parent, name, "bin")))
@@ -38,6 +29,3 @@ export const findPostgres = () => {
     .find((path) => existsSync(join(path, "../postgres")))
   return initdb && dirname(initdb)
 }
-
-/** A PATH on which `node` is the pinned one. */
-export const searchPath = `${binaries}${delimiter}${process.env.PATH}`

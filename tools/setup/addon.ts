@@ -1,9 +1,10 @@
 import { cpSync, existsSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs"
 import { join, relative } from "node:path"
-import { probe, run, say, SetupError } from "./commands.mjs"
-import { binaries, cache, node, root, searchPath } from "./paths.mjs"
-import { provide } from "./system.mjs"
+import { probe, run, say, SetupError, type Step } from "./commands.ts"
+import { cache, root } from "./paths.ts"
+import { provide, type Requirement } from "./system.ts"
 
+const node = process.execPath
 const client = join(root, "node_modules/@confluentinc/kafka-javascript")
 const build = join(client, "build")
 const binary = "Release/confluent-kafka-javascript.node"
@@ -13,21 +14,23 @@ const loads = () => probe(node, ["-e", "require(process.argv[1])", join(build, b
 
 const headers = ["openssl/ssl.h", "zlib.h", "zstd.h", "sasl/sasl.h", "curl/curl.h"]
 
-/** @type {import("./system.mjs").Requirement} */
-const buildTools = {
+const buildTools: Requirement = {
   name: "A C++ toolchain with librdkafka's libraries",
   isMet: () =>
     ["make", "python3"].every((program) => probe(program, ["--version"]) !== undefined) &&
     probe("c++", ["-fsyntax-only", "-x", "c++", "-"], {
       input: headers.map((header) => `#include <${header}>\n`).join("")
     }) !== undefined,
-  debian: "g++ make python3 libssl-dev zlib1g-dev libzstd-dev libsasl2-dev libcurl4-openssl-dev".split(" "),
-  macos: "xcode-select --install; brew install openssl zstd; export CPATH=$(brew --prefix)/include"
+  from: "your system's packages (on macOS: `xcode-select --install; brew install openssl zstd`, with Homebrew's include folder in CPATH)",
+  debian: "g++ make python3 libssl-dev zlib1g-dev libzstd-dev libsasl2-dev libcurl4-openssl-dev".split(" ")
 }
 
 const download = () => {
   say("Downloading the Confluent client's prebuilt addon")
-  probe(node, [join(binaries, "node-pre-gyp"), "install", "--update-binary"], { cwd: client, timeout: 20_000 })
+  probe(node, [join(root, "node_modules/.bin/node-pre-gyp"), "install", "--update-binary"], {
+    cwd: client,
+    timeout: 20_000
+  })
 }
 
 const compile = () => {
@@ -38,16 +41,12 @@ const compile = () => {
   // Through npm, which supplies node-gyp.
   run("npm", ["exec", "--no", "-c", "node-pre-gyp install --build-from-source"], {
     cwd: client,
-    env: { ...env, PATH: searchPath, CKJS_LINKING: "dynamic", npm_config_nodedir: join(realpathSync(node), "../..") }
+    env: { ...env, CKJS_LINKING: "dynamic", npm_config_nodedir: join(realpathSync(node), "../..") }
   })
 }
 
-/**
- * Copies what is needed at run time: the addon, and the shared librdkafka of a build from source.
- * @param {string} from
- * @param {string} to
- */
-const copy = (from, to) => {
+/** Copies what is needed at run time: the addon, and the shared librdkafka of a build from source. */
+const copy = (from: string, to: string) => {
   rmSync(to, { recursive: true, force: true })
   cpSync(from, to, {
     recursive: true,
@@ -59,13 +58,11 @@ const copy = (from, to) => {
   })
 }
 
-/** @type {import("./steps.mjs").Step} */
-export const addon = {
+export const addon: Step = {
   isDone: loads,
   perform: () => {
     const { version } = JSON.parse(readFileSync(join(client, "package.json"), "utf8"))
-    const target = probe(node, ["-p", "[process.versions.modules, process.platform, process.arch].join('-')"])
-    const cached = join(cache, `addon-${version}-${target?.trim()}`)
+    const cached = join(cache, `addon-${version}-${process.versions.modules}-${process.platform}-${process.arch}`)
     if (existsSync(cached)) {
       say(`Restoring the Confluent addon from ${cached}`)
       copy(cached, build)
