@@ -5,7 +5,7 @@ import { describe, expect } from "@effect/vitest"
 import { Effect } from "effect"
 import { execFile } from "node:child_process"
 import { promisify } from "node:util"
-import { filledTopic, joinedMember, protocols, testOn, unique } from "../test/conformance/clients.ts"
+import { filledTopic, joinedMember, protocols, testOn, unique } from "../test/support/clients.ts"
 
 const test = testOn(Kafka.layer({ brokers }))
 

@@ -8,7 +8,7 @@ const projects = ["interop", "bounded", "packages"].map((name) => ({
   extends: true as const,
   test: {
     name,
-    include: [`test/${name}/*.${name}.ts`],
+    include: [`test/system/${name}/*.${name}.ts`],
     globalSetup: "tools/src/testBrokerSetup.ts",
     hookTimeout: 10 * minutes,
     testTimeout: 15 * minutes

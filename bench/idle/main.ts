@@ -1,6 +1,6 @@
 // What the wake-up layer saves and costs, beside plain members with the default wait and with a 10 s wait.
 import { Kafka } from "@effect-sarama/core"
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import { startCluster } from "@effect-sarama/tools/broker"
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
 import { Console, Effect } from "effect"

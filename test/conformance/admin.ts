@@ -1,7 +1,16 @@
 import { Admin, Kafka, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Effect, Schedule } from "effect"
-import { filledTopic, joinedMember, type KafkaLayer, newTopic, protocols, reasonOf, testOn, unique } from "./clients.ts"
+import {
+  filledTopic,
+  joinedMember,
+  type KafkaLayer,
+  newTopic,
+  protocols,
+  reasonOf,
+  testOn,
+  unique
+} from "../support/clients.ts"
 
 const port = Kafka.Kafka.use((kafka) => kafka.admin)
 

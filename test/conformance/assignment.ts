@@ -1,7 +1,7 @@
 import { Handler } from "@effect-sarama/consumer"
 import { describe, expect } from "@effect/vitest"
 import { Effect } from "effect"
-import { marking, protocols, range, Seen, type Target, testsOn, unique } from "./harness.ts"
+import { marking, protocols, range, Seen, type Target, testsOn, unique } from "../support/harness.ts"
 
 const [, cooperative, kip848] = protocols
 const sizes = (shares: ReadonlyArray<ReadonlyArray<unknown>>) =>

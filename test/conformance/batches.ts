@@ -3,7 +3,17 @@ import { type Message, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import type * as Port from "@effect-sarama/core/Port"
-import { range, Seen, type Target, testsOn, timedOut, unique, until, withMember, type World } from "./harness.ts"
+import {
+  range,
+  Seen,
+  type Target,
+  testsOn,
+  timedOut,
+  unique,
+  until,
+  withMember,
+  type World
+} from "../support/harness.ts"
 
 class Batches {
   readonly all: Array<Array<number>> = []

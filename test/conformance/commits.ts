@@ -14,7 +14,7 @@ import {
   until,
   withMember,
   type World
-} from "./harness.ts"
+} from "../support/harness.ts"
 
 /** Joins with a handler that marks nothing, and gives the test its session. */
 const joinByHand = Effect.fnUntraced(function* (world: World, options: Parameters<World["join"]>[1] = {}) {

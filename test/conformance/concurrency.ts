@@ -2,7 +2,7 @@ import { Handler } from "@effect-sarama/consumer"
 import { type Message, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Effect, Fiber, Latch, Random } from "effect"
-import { range, Seen, type Target, testsOn, unique, until, type World } from "./harness.ts"
+import { range, Seen, type Target, testsOn, unique, until, type World } from "../support/harness.ts"
 
 const produceKeys = (world: World, keys: ReadonlyArray<string | Uint8Array | null>, partition = 0) =>
   world.producer.sendAll(keys.map((key) => ({ ...world.at(partition), key, value: "x" })))

@@ -2,7 +2,7 @@ import { DeadLetter, Handler } from "@effect-sarama/consumer"
 import { type Message, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Cause, Data, Effect, Fiber } from "effect"
-import { Seen, type Target, testsOn, unique, type World } from "./harness.ts"
+import { Seen, type Target, testsOn, unique, type World } from "../support/harness.ts"
 import { ordersIn } from "./typed.ts"
 
 class Declined extends Data.TaggedError("Declined")<{ readonly message: string }> {}

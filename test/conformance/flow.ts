@@ -1,7 +1,7 @@
 import { Handler } from "@effect-sarama/consumer"
 import { describe, expect } from "@effect/vitest"
 import { Deferred, Effect, Latch } from "effect"
-import { marking, range, Seen, type Target, testsOn, until } from "./harness.ts"
+import { marking, range, Seen, type Target, testsOn, until } from "../support/harness.ts"
 
 const kibibyte = Buffer.alloc(1024)
 const small = { maxBufferBytes: 256 * 1024, partitionFetchBytes: 32 * 1024 }

@@ -2,7 +2,7 @@ import { type Claim, ConsumerGroup, Consumers, Handler, type Session } from "@ef
 import { Kafka } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Cause, Context, Deferred, Effect, Exit, Fiber, Layer, Scope, Stream } from "effect"
-import { kafkaErrorOf, marking, range, Seen, type Target, testsOn, until, withMember } from "./harness.ts"
+import { kafkaErrorOf, marking, range, Seen, type Target, testsOn, until, withMember } from "../support/harness.ts"
 
 export const lifecycle = (target: Target) => {
   const { test, underEach } = testsOn(target)

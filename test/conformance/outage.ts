@@ -1,7 +1,7 @@
 import { ConsumerGroup, Handler, type Session } from "@effect-sarama/consumer"
 import { expect } from "@effect/vitest"
 import { Effect } from "effect"
-import { kafkaErrorOf, marking, protocols, range, Seen, unique, until, type World } from "./harness.ts"
+import { kafkaErrorOf, marking, protocols, range, Seen, unique, until, type World } from "../support/harness.ts"
 
 /** How to take a whole cluster away and bring it back. */
 export interface Outage<R> {

@@ -1,7 +1,7 @@
 import { Handler } from "@effect-sarama/consumer"
 import { describe, expect } from "@effect/vitest"
 import { Effect, Schedule } from "effect"
-import { Seen, type Target, testsOn, unique, type World } from "./harness.ts"
+import { Seen, type Target, testsOn, unique, type World } from "../support/harness.ts"
 
 /** Copies each batch; its first `slowCalls` calls keep writing until the broker has ended their transaction. */
 const slowRelay = (world: World, topic: string, slowCalls: number) => {

@@ -14,7 +14,7 @@ import {
   until,
   withAdmin,
   withMember
-} from "./harness.ts"
+} from "../support/harness.ts"
 
 export const positions = (target: Target) => {
   const { test, underEach } = testsOn(target)

@@ -13,7 +13,7 @@ import {
   testOn,
   unique,
   values
-} from "./clients.ts"
+} from "../support/clients.ts"
 
 const transactional = Effect.gen(function* () {
   const topic = yield* newTopic()

@@ -14,7 +14,7 @@ import {
   testOn,
   unique,
   values
-} from "./clients.ts"
+} from "../support/clients.ts"
 
 const caughtUpAt = (next: number) => (batch: Port.Batch) => batch.caughtUp && batch.next === next
 const range = (from: number, to: number) => Array.from({ length: to - from }, (_, n) => from + n)
@@ -86,9 +86,15 @@ export const readerSuite = (layer: KafkaLayer) => {
         const of = { topic: yield* filledTopic(20_000), partition: 0 }
         const reader = yield* newReader({ partitionFetchBytes: 4096 })
         const firstOfSecond = yield* Deferred.make<Port.Batch>()
-        const second = reader.read(of, 19_990, (batch) => Deferred.doneUnsafe(firstOfSecond, Effect.succeed(batch)))
+        const second = reader.read(
+          of,
+          { offset: 19_990 },
+          { deliver: (batch) => Deferred.doneUnsafe(firstOfSecond, Effect.succeed(batch)) }
+        )
         const started: Array<Fiber.Fiber<never, unknown>> = []
-        yield* Effect.forkScoped(reader.read(of, 0, () => started.push(Effect.runFork(second))))
+        yield* Effect.forkScoped(
+          reader.read(of, { offset: 0 }, { deliver: () => started.push(Effect.runFork(second)) })
+        )
         const messages = yield* (yield* Deferred.await(firstOfSecond)).messages
         yield* Fiber.interruptAll(started)
         expect(messages[0]!.offset).toBe(19_990)
@@ -115,7 +121,9 @@ export const readerSuite = (layer: KafkaLayer) => {
         const sendOne = producer.send({ topic, partition: 1, value: "" })
         yield* Effect.forkScoped(Effect.forever(Effect.delay(sendOne, 5)))
         for (const offset of [4, 11]) {
-          const reason = yield* reasonOf(reader.read({ topic, partition: 0 }, offset, () => {}))
+          const reason = yield* reasonOf(
+            reader.read({ topic, partition: 0 }, { offset: offset }, { deliver: () => {} })
+          )
           expect(reason).toMatchObject({ _tag: "OutOfRange", topic, partition: 0, offset })
         }
         const { offset } = yield* sendOne

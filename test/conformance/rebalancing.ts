@@ -12,7 +12,7 @@ import {
   timedOut,
   until,
   withMember
-} from "./harness.ts"
+} from "../support/harness.ts"
 
 const [eager, cooperative, kip848] = protocols
 

@@ -2,7 +2,7 @@ import { Handler } from "@effect-sarama/consumer"
 import { Codec, Topic } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Cause, Effect, Exit, Fiber, Schema, Stream } from "effect"
-import { type Target, testsOn, until } from "./harness.ts"
+import { type Target, testsOn, until } from "../support/harness.ts"
 
 export const ordersIn = (name: string) =>
   Topic.make(name, { key: Codec.text, value: Codec.nullable(Codec.json(Schema.Struct({ cents: Schema.Int }))) })

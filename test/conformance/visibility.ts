@@ -2,7 +2,7 @@ import { Handler, Tracing } from "@effect-sarama/consumer"
 import { Message, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Data, Effect, Fiber, Metric, Option, Stream, Tracer } from "effect"
-import { marking, range, Seen, type Target, testsOn, until } from "./harness.ts"
+import { marking, range, Seen, type Target, testsOn, until } from "../support/harness.ts"
 
 /** A group's series by name and attributes, such as `lag partition=0`. */
 const seriesOf = (groupId: string) =>

@@ -3,7 +3,7 @@ import { expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { existsSync, globSync, readFileSync, symlinkSync, writeFileSync } from "node:fs"
 import { basename, dirname, join } from "node:path"
-import { root } from "../programs/program.ts"
+import { root } from "../system/programs/program.ts"
 import { pages } from "./pages.ts"
 
 const bin = (name: string, ...args: Array<string>) =>

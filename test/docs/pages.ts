@@ -1,6 +1,6 @@
 import { globSync, readFileSync } from "node:fs"
 import { join } from "node:path"
-import { root } from "../programs/program.ts"
+import { root } from "../system/programs/program.ts"
 
 /** The text of the README and of each page of the manual, by path. */
 export const pages = new Map(

@@ -9,7 +9,7 @@ import { batchingOf } from "../../packages/consumer/src/internal/batching.ts"
 import { poolingOf } from "../../packages/consumer/src/internal/pool.ts"
 import { settingsOf } from "../../packages/consumer/src/internal/settings.ts"
 import { settingsOf as wakeUpSettingsOf } from "../../packages/consumer/src/internal/wakeUp/settings.ts"
-import { root } from "../programs/program.ts"
+import { root } from "../system/programs/program.ts"
 import { pages } from "./pages.ts"
 
 /** The rows of the table under a heading, with the first cell's backticks removed. */

@@ -1,5 +1,5 @@
 /** Sets aside messages that can never be handled, so that their partition can go on. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"
 import * as Partition from "@effect-sarama/core/Partition"

@@ -1,5 +1,5 @@
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Message } from "@effect-sarama/core/Message"
 import type * as Producer from "@effect-sarama/core/Producer"
 import type { Kafka } from "@effect-sarama/core/Kafka"

@@ -1,6 +1,6 @@
 /** Offsets in the user's PostgreSQL or SQLite database, stored in the transaction that holds a batch's work. */
 import * as Admin from "@effect-sarama/core/Admin"
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Kafka } from "@effect-sarama/core/Kafka"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"

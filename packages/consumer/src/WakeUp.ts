@@ -1,5 +1,5 @@
 /** Lets one poller watch all quiet partitions, so that their members send no fetches. Handlers notice nothing. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import type { TopicPartition } from "@effect-sarama/core/Partition"

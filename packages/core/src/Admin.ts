@@ -3,11 +3,15 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
-import * as Check from "./Check.ts"
+import type { GroupDetails, GroupSummary, TopicSpec } from "./internal/adminTypes.ts"
+import * as Check from "./internal/shared/check.ts"
 import { Kafka } from "./Kafka.ts"
 import * as KafkaError from "./KafkaError.ts"
 import { compare, label, type PartitionOffset, type Position, type TopicPartition } from "./Partition.ts"
 import type * as Port from "./Port.ts"
+
+/** Topics and groups, as `Admin` takes and describes them. */
+export type { GroupDetails, GroupMember, GroupSummary, TopicSpec } from "./internal/adminTypes.ts"
 
 /** How far a group is behind in one partition. */
 export interface PartitionLag extends TopicPartition {
@@ -19,14 +23,14 @@ export interface PartitionLag extends TopicPartition {
 }
 
 /** A group with its members, and each partition that it holds or has an offset for. */
-export interface GroupDescription extends Port.GroupDetails {
+export interface GroupDescription extends GroupDetails {
   readonly offsets: ReadonlyArray<PartitionLag>
 }
 
 /** Manages topics and groups. */
 export interface Service {
   /** Creates the topic unless it exists, and gives true if this call did; an existing topic is left as it is. */
-  readonly ensureTopic: (spec: Port.TopicSpec) => Port.Io<boolean>
+  readonly ensureTopic: (spec: TopicSpec) => Port.Io<boolean>
   readonly deleteTopic: (name: string) => Port.Io<void>
   /** Adds partitions up to a total, which changes the partition of most keys. */
   readonly growTopic: (name: string, partitions: number) => Port.Io<void>
@@ -35,7 +39,7 @@ export interface Service {
   /** Sorted by topic and partition. */
   readonly committedOffsets: (groupId: string) => Port.Io<ReadonlyArray<PartitionOffset>>
   /** Sorted by id. */
-  readonly listGroups: Port.Io<ReadonlyArray<Port.GroupSummary>>
+  readonly listGroups: Port.Io<ReadonlyArray<GroupSummary>>
   readonly describeGroup: (groupId: string) => Port.Io<GroupDescription>
   /** The offset that a position stands for in each partition of a topic, or in some; it must be in the log. */
   readonly offsetsAt: (
@@ -66,7 +70,7 @@ const operation = <Args, A>(check: () => Args, run: (args: Args) => Port.Io<A>):
 
 const partitionCount = (value: unknown): number => Check.integer("partitions", value, 1, 100_000)
 
-const topicSpec = (spec: Port.TopicSpec): Port.TopicSpec => {
+const topicSpec = (spec: TopicSpec): TopicSpec => {
   Check.options("topic options", spec, ["name", "partitions", "replicationFactor", "config"])
   const { config = {}, replicationFactor } = spec
   if (typeof config !== "object" || config === null) throw Check.expected("config", "an object", config)
@@ -81,7 +85,7 @@ const topicSpec = (spec: Port.TopicSpec): Port.TopicSpec => {
   }
 }
 
-const ensureTopic = (port: Port.Admin, spec: Port.TopicSpec): Port.Io<boolean> =>
+const ensureTopic = (port: Port.Admin, spec: TopicSpec): Port.Io<boolean> =>
   // Looking first lets a principal that may not create topics start against one that exists.
   port.partitionCount(spec.name).pipe(
     Effect.as(false),

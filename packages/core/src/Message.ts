@@ -18,3 +18,6 @@ export interface Message {
 /** The value of the last header of that name, as in Kafka's Java client. */
 export const header = (message: Message, name: string): Buffer | undefined =>
   message.headers.findLast((entry) => entry[0] === name)?.[1]
+
+/** Whether messages of open and aborted transactions are hidden. */
+export type Isolation = "read_committed" | "read_uncommitted"

@@ -4,8 +4,10 @@
  */
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import type { GroupDetails, GroupSummary, TopicSpec } from "./internal/adminTypes.ts"
+import type { Demand } from "./internal/shared/demand.ts"
 import type { KafkaError } from "./KafkaError.ts"
-import type { Header, Message } from "./Message.ts"
+import type { Header, Isolation, Message } from "./Message.ts"
 import type { PartitionOffset, Position, TopicPartition } from "./Partition.ts"
 
 /** An operation on the cluster. */
@@ -22,8 +24,14 @@ export interface Port {
   readonly admin: Client<Admin>
 }
 
-/** Whether messages of open and aborted transactions are hidden. */
-export type Isolation = "read_committed" | "read_uncommitted"
+/** An offset with the log that it belongs to, as far as that is known: a log can be cut, and a topic made again. */
+export interface Place {
+  readonly offset: number
+  /** In Kafka's own spelling: 22 characters of URL-safe base64. */
+  readonly topicId?: string | undefined
+  /** The latest record before `offset` whose leader epoch is known; markers or a gap may lie between the two. */
+  readonly previous?: { readonly offset: number; readonly leaderEpoch: number } | undefined
+}
 
 /** The next offset that a group reads, with the text stored beside it (empty if none). */
 export interface Commit extends PartitionOffset {
@@ -90,7 +98,8 @@ export interface Member {
   /** Fails when the membership cannot go on; with `Fenced`, its partitions are already another's. */
   readonly next: Io<MemberEvent>
   /**
-   * Succeeds once the broker has acknowledged every offset. Commits reach the broker in the order of the calls, even
+   * One request, which succeeds once the broker has acknowledged every offset; a refusal of one topic fails it, and
+   * may name another. Commits reach the broker in the order of the calls, even
    * after one is interrupted. Ownership is not checked, but it fails with `NotOwner` if the group no longer knows the
    * member, and from a loss until the `Assigned` after it has been taken.
    */
@@ -125,6 +134,10 @@ export interface Batch {
   /** The range covered, gaps and transaction markers included. `from` is at or below the previous batch's `next`. */
   readonly from: number
   readonly next: number
+  /** `next` as a place, from which another read can go on. */
+  readonly place: Place
+  /** That of all its messages: a batch ends where the epoch changes. */
+  readonly leaderEpoch: number | undefined
   /** At the last stable offset, which an open transaction keeps below the high-water mark. */
   readonly caughtUp: boolean
   readonly highWaterMark: number
@@ -136,15 +149,31 @@ export interface Batch {
   readonly messages: Io<ReadonlyArray<Message>>
 }
 
-/** Reads partitions from given offsets. */
+/** The owner of a read. Its callbacks may interrupt this read or start another. */
+export interface Receiver {
+  readonly deliver: (batch: Batch) => void
+  /** Without it, there is always room. */
+  readonly demand?: Demand | undefined
+  /**
+   * Hears why the partition cannot be read for now, within `maxWaitMs` and 10 seconds even if the broker only falls
+   * silent, and `undefined` once its leader answers again. A read with no room need not notice.
+   */
+  readonly onOutage?: ((error: KafkaError | undefined) => void) | undefined
+}
+
+/** Reads partitions from given places. */
 export interface Reader {
   /**
-   * Delivers until interrupted. It may repeat messages, but never skips one. Each time it reaches the end of the log,
-   * at the start too, it delivers a batch that is `caughtUp`, if need be an empty one. It lives through outages and
-   * leader changes, and fails with `OutOfRange` rather than jump. A new read of a partition replaces the one before.
-   * `deliver` may interrupt this read or start another.
+   * Delivers until interrupted, and a batch with messages only while the demand has room. It may repeat messages, but
+   * never skips one. Each time it reaches the end of the log, at the start too, it delivers a batch that is
+   * `caughtUp`, if need be an empty one. It lives through outages and leader changes. A new read of a partition replaces
+   * the one before.
+   *
+   * It fails with `OutOfRange` when its place, the first or a later one, is not in the log: the offset is outside it, the
+   * topic has another id, or the previous record has another epoch. That verdict is final, so it never rests on a
+   * deposed leader's word, or on a previous record that is gone or hidden.
    */
-  readonly read: (of: TopicPartition, from: number, deliver: (batch: Batch) => void) => Io<never>
+  readonly read: (of: TopicPartition, from: Place, receiver: Receiver) => Io<never>
 }
 
 /** How keys map to partitions: as Java's client, as Sarama, or as librdkafka by default. */
@@ -183,49 +212,19 @@ export interface Producer {
   readonly abort: Io<void>
 }
 
-/** A topic to create. */
-export interface TopicSpec {
-  readonly name: string
-  readonly partitions: number
-  /** The broker's default if left out. */
-  readonly replicationFactor?: number | undefined
-  /** Topic settings, such as `cleanup.policy`. */
-  readonly config?: Readonly<Record<string, string>> | undefined
-}
-
-/** A group as the broker lists it; one that does not exist is `"Dead"`. */
-export interface GroupSummary {
-  readonly groupId: string
-  readonly state: "Stable" | "Rebalancing" | "Empty" | "Dead"
-  readonly protocol: Protocol["name"]
-}
-
-/** A member as the broker sees it. */
-export interface GroupMember {
-  readonly memberId: string
-  readonly instanceId: string | undefined
-  readonly clientId: string
-  readonly host: string
-  readonly assignment: ReadonlyArray<TopicPartition>
-}
-
-/** A group with its members. */
-export interface GroupDetails extends GroupSummary {
-  readonly assignor: string
-  readonly members: ReadonlyArray<GroupMember>
-}
-
 /** Manages topics and groups, and looks up offsets. A change to a topic is visible when its call returns. */
 export interface Admin {
   /** Fails with `UnknownTopic` if there is no such topic. */
   readonly partitionCount: (topic: string) => Io<number>
+  /** Fails with `UnknownTopic` for a topic that is still missing once metadata has had a few seconds to spread. */
+  readonly requireTopics: (topics: ReadonlyArray<string>) => Io<void>
   /** False if it was there already. */
   readonly createTopic: (spec: TopicSpec) => Io<boolean>
   readonly deleteTopic: (topic: string) => Io<void>
   readonly growTopic: (topic: string, partitions: number) => Io<void>
   /** Deletes the messages before each offset. */
   readonly deleteRecords: (before: ReadonlyArray<PartitionOffset>) => Io<void>
-  /** One offset for each partition, in the order asked. A time after the last message gives the end of the log. */
+  /** One offset for each partition, in the order asked. A time after the last message gives the end of the log. No answer is a deposed leader's. */
   readonly listOffsets: (
     partitions: ReadonlyArray<TopicPartition>,
     at: Exclude<Position, number>,

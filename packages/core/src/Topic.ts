@@ -1,7 +1,7 @@
 /** A topic's name with the types of its keys and values. */
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
-import * as Check from "./Check.ts"
+import * as Check from "./internal/shared/check.ts"
 import * as Codec from "./Codec.ts"
 import type { Message } from "./Message.ts"
 import { label } from "./Partition.ts"

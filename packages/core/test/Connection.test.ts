@@ -5,7 +5,7 @@ import { mkdtempSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { inspect } from "node:util"
-import { makeCertificates, passphrase } from "../../../test/security/certificates.ts"
+import { makeCertificates, passphrase } from "../../../test/system/security/certificates.ts"
 
 const folder = mkdtempSync(join(tmpdir(), "certificates-"))
 const { ca, client, stranger, encryptedClientKey } = makeCertificates(folder)

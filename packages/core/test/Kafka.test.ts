@@ -5,7 +5,7 @@ import { Effect, Layer } from "effect"
 import { execFileSync } from "node:child_process"
 import { cpSync, mkdirSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
-import { reasonOf } from "../../../test/conformance/clients.ts"
+import { reasonOf } from "../../../test/support/clients.ts"
 
 const modules = join(import.meta.dirname, "../../../node_modules")
 const confluent = "@confluentinc/kafka-javascript"

@@ -3,7 +3,7 @@ import * as TestKafka from "@effect-sarama/testing/TestKafka"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { TestClock } from "effect/testing"
-import { reasonOf, values } from "../../../test/conformance/clients.ts"
+import { reasonOf, values } from "../../../test/support/clients.ts"
 
 const inMemory = Effect.provide(TestKafka.layer({ topics: { out: 1 } }))
 

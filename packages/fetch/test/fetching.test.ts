@@ -64,7 +64,7 @@ describe.concurrent("the fetch loop", () => {
       const { reader } = yield* serve([log, log, log, log], { maxBufferBytes: 8000 })
       const order: Array<number> = []
       for (const index of range(0, 4))
-        yield* Effect.forkScoped(reader.read(partition(index), 0, () => order.push(index)))
+        yield* Effect.forkScoped(reader.read(partition(index), { offset: 0 }, { deliver: () => order.push(index) }))
       yield* until(() => order.length === 24)
       expect(order).toEqual(range(0, 24).map((turn) => turn % 4))
     })
@@ -122,11 +122,17 @@ describe.concurrent("the fetch loop", () => {
       const slow = yield* follow(reader, of)
       let slowAtEnd = Infinity
       yield* Effect.forkScoped(
-        reader.read(partition(1), 0, (batch) => {
-          // The slow consumer shows that it is at work, but gets no further than its first batch.
-          for (const taken of [batch, ...slow.batches.slice(0, 1)]) Effect.runSync(taken.messages)
-          if (batch.caughtUp) slowAtEnd = slow.batches.length
-        })
+        reader.read(
+          partition(1),
+          { offset: 0 },
+          {
+            deliver: (batch) => {
+              // The slow consumer shows that it is at work, but gets no further than its first batch.
+              for (const taken of [batch, ...slow.batches.slice(0, 1)]) Effect.runSync(taken.messages)
+              if (batch.caughtUp) slowAtEnd = slow.batches.length
+            }
+          }
+        )
       )
       yield* Effect.andThen(
         slow.caughtUp,
@@ -145,10 +151,16 @@ describe.concurrent("the fetch loop", () => {
       const takeOne = (from: number) =>
         Effect.callback<number>((resume) => {
           const fiber = Effect.runFork(
-            reader.read(of, from, (batch) => {
-              fiber.interruptUnsafe()
-              resume(Effect.succeed(batch.next))
-            })
+            reader.read(
+              of,
+              { offset: from },
+              {
+                deliver: (batch) => {
+                  fiber.interruptUnsafe()
+                  resume(Effect.succeed(batch.next))
+                }
+              }
+            )
           )
         })
       let next = yield* Effect.flatMap(takeOne(0), takeOne)
@@ -163,12 +175,20 @@ describe.concurrent("the fetch loop", () => {
       const { reader } = yield* serve([[run(0, 3000)]])
       const seen: Array<string> = []
       const fork = Effect.runForkWith(yield* Effect.context())
-      const second = Effect.ignore(reader.read(of, 2500, (batch) => seen.push(`second ${batch.from}`)))
+      const second = Effect.ignore(
+        reader.read(of, { offset: 2500 }, { deliver: (batch) => seen.push(`second ${batch.from}`) })
+      )
       yield* Effect.forkScoped(
-        reader.read(of, 0, (batch) => {
-          seen.push(`first ${batch.from}`)
-          fork(second)
-        })
+        reader.read(
+          of,
+          { offset: 0 },
+          {
+            deliver: (batch) => {
+              seen.push(`first ${batch.from}`)
+              fork(second)
+            }
+          }
+        )
       )
       yield* until(() => seen.includes("second 2500"))
       expect(seen).toEqual(["first 0", "second 2500"])

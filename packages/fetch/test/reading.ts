@@ -1,3 +1,4 @@
+import type { TopicSpec } from "@effect-sarama/core/Admin"
 import { Kafka, type KafkaError, type Partition } from "@effect-sarama/core"
 import type * as Connection from "@effect-sarama/core/Connection"
 import type * as Port from "@effect-sarama/core/Port"
@@ -30,7 +31,9 @@ export const until = (holds: () => boolean) =>
 export const follow = (reader: Port.Reader, of: Partition.TopicPartition, from = 0) =>
   Effect.gen(function* () {
     const batches: Array<Port.Batch> = []
-    const fiber = yield* Effect.forkScoped(reader.read(of, from, (batch) => batches.push(batch)))
+    const fiber = yield* Effect.forkScoped(
+      reader.read(of, { offset: from }, { deliver: (batch) => batches.push(batch) })
+    )
     const messages = Effect.suspend(() => Effect.forEach(batches, (batch) => batch.messages)).pipe(
       Effect.map((lists) => lists.flat())
     )
@@ -82,7 +85,7 @@ const producerOptions: Port.ProducerOptions = {
 }
 
 /** A new topic on a real cluster, with the default clients to write it. */
-export const newTopic = (brokers: ReadonlyArray<string>, spec: Partial<Port.TopicSpec> = {}) =>
+export const newTopic = (brokers: ReadonlyArray<string>, spec: Partial<TopicSpec> = {}) =>
   Effect.gen(function* () {
     const port = yield* portOf(Kafka.layer({ brokers }))
     const admin = yield* port.admin

@@ -1,7 +1,7 @@
 /** Runs a handler on a cluster in memory under seeded faults, in virtual time, and checks what it did. */
 import type * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
 import type { Handler } from "@effect-sarama/consumer/Handler"
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"

@@ -89,14 +89,20 @@ describe("readers", () => {
       const reader = yield* openReader({ partitionFetchBytes: 1 })
       const seen: Array<string> = []
       const first: Fiber.Fiber<never, unknown> = yield* Effect.forkChild(
-        reader.read(at(0), 0, (batch) => {
-          seen.push(`first ${batch.from}`)
-          first.interruptUnsafe()
-        })
+        reader.read(
+          at(0),
+          { offset: 0 },
+          {
+            deliver: (batch) => {
+              seen.push(`first ${batch.from}`)
+              first.interruptUnsafe()
+            }
+          }
+        )
       )
       yield* settle
       for (const name of ["second", "third"]) {
-        yield* started(reader.read(at(0), 4, (batch) => seen.push(`${name} ${batch.from}`)))
+        yield* started(reader.read(at(0), { offset: 4 }, { deliver: (batch) => seen.push(`${name} ${batch.from}`) }))
       }
       yield* Effect.andThen(kafka.produce("orders", numbered(1)), settle)
       expect(seen).toEqual(["first 0", "second 4", "third 4", "third 5"])
@@ -107,7 +113,7 @@ describe("readers", () => {
       const fetches = Effect.map(kafka.requests, (counts) => counts.fetch)
       const reader = yield* openReader()
       const reading = yield* Effect.forEach([0, 1], (partition) =>
-        started(reader.read({ topic: "wide", partition }, 0, () => {}))
+        started(reader.read({ topic: "wide", partition }, { offset: 0 }, { deliver: () => {} }))
       )
       yield* join()
       const clock = yield* TestClock.testClockWith(Effect.succeed)

@@ -96,7 +96,11 @@ export const readAll = Effect.fnUntraced(function* (
     const messages = (yield* Effect.forEach(batches, (batch) => batch.messages)).flat()
     return { batches, messages, offsets: messages.map((message) => message.offset), next: batches.at(-1)!.next }
   })
-  const reading = reader.read({ topic, partition: 0 }, from, (batch) => Queue.offerUnsafe(queue, batch))
+  const reading = reader.read(
+    { topic, partition: 0 },
+    { offset: from },
+    { deliver: (batch) => Queue.offerUnsafe(queue, batch) }
+  )
   return yield* Effect.raceFirst(reading, collect)
 }, Effect.scoped)
 

@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { BatchOptions } from "../Claim.ts"
 
 /** `BatchOptions` after validation. */

@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 

@@ -121,9 +121,15 @@ export class Inbox {
 
   private read(isCurrent: () => boolean, failures: number): Io<void> {
     const from = this.next
-    const reading = this.runtime.reader.read(this.of, from, (batch) => {
-      if (isCurrent()) this.accept(batch)
-    })
+    const reading = this.runtime.reader.read(
+      this.of,
+      { offset: from },
+      {
+        deliver: (batch) => {
+          if (isCurrent()) this.accept(batch)
+        }
+      }
+    )
     return Effect.catch(reading, (error) => {
       if (!isCurrent()) return Effect.void
       if (error.reason._tag === "OutOfRange") {

@@ -1,5 +1,5 @@
 /** The table of `SqlOffsets`, and all the SQL on it. Its columns are a stored format. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { PartitionOffset, TopicPartition } from "@effect-sarama/core/Partition"

@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"
 import type * as Cause from "effect/Cause"

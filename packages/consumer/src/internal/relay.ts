@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"

@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Protocol, ReaderOptions } from "@effect-sarama/core/Port"
 import type { OffsetPolicy, Options, Topics } from "../ConsumerGroup.ts"
 

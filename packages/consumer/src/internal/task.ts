@@ -45,7 +45,7 @@ export class Task {
     onFailure: (cause: Cause.Cause<KafkaError>) => void
   ): void {
     this.start(
-      (isCurrent) => reader.read(of, from, (batch) => isCurrent() && onBatch(batch)),
+      (isCurrent) => reader.read(of, { offset: from }, { deliver: (batch) => isCurrent() && onBatch(batch) }),
       (exit) => Exit.isFailure(exit) && onFailure(exit.cause)
     )
   }

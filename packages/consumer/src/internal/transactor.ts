@@ -1,5 +1,5 @@
 /** The producer of `Handler.transactional`, which is replaced when the broker has fenced it for a timed-out transaction. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Producer from "@effect-sarama/core/Producer"

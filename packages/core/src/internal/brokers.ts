@@ -1,5 +1,5 @@
 import { isIPv6 } from "node:net"
-import * as Check from "../Check.ts"
+import * as Check from "./shared/check.ts"
 import type { Settings } from "../Connection.ts"
 
 type Broker = Settings["brokers"][number]

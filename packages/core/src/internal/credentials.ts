@@ -3,7 +3,7 @@ import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Redacted from "effect/Redacted"
 import { createPrivateKey, X509Certificate } from "node:crypto"
-import * as Check from "../Check.ts"
+import * as Check from "./shared/check.ts"
 import type { Options, Sasl, Tls, Token } from "../Connection.ts"
 import * as KafkaError from "../KafkaError.ts"
 

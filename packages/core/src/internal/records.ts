@@ -1,5 +1,5 @@
 /** Turns what users send into validated records. It runs per record, so the good path builds no text. */
-import * as Check from "../Check.ts"
+import * as Check from "./shared/check.ts"
 import * as KafkaError from "../KafkaError.ts"
 import type { Header } from "../Message.ts"
 import type { OutgoingRecord } from "../Port.ts"

@@ -1,5 +1,5 @@
 import { expect, it } from "@effect/vitest"
-import * as Assignment from "../../src/internal/confluent/assignment.ts"
+import * as Assignment from "../../src/internal/confluent/member/assignment.ts"
 
 const partitions = (...numbers: Array<number>) => numbers.map((partition) => ({ topic: "t", partition }))
 

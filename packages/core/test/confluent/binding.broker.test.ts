@@ -5,10 +5,10 @@ import { brokers } from "@effect-sarama/tools/testBroker"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { createRequire } from "node:module"
-import { filledTopic, joinedMember, newTopic, testOn, unique } from "../../../../test/conformance/clients.ts"
-import { type ConsumerHandle, load, type Properties } from "../../src/internal/confluent/binding.ts"
-import { Code } from "../../src/internal/confluent/errors.ts"
-import { native } from "../../src/internal/confluent/pool.ts"
+import { filledTopic, joinedMember, newTopic, testOn, unique } from "../../../../test/support/clients.ts"
+import { type ConsumerHandle, load, type Properties } from "../../src/internal/confluent/native/binding.ts"
+import { Code } from "../../src/internal/confluent/native/errors.ts"
+import { native } from "../../src/internal/confluent/native/pool.ts"
 
 const require = createRequire(import.meta.url)
 const test = testOn(Kafka.layer({ brokers }))

@@ -2,11 +2,11 @@ import { Connection, Producer } from "@effect-sarama/core"
 import { brokers } from "@effect-sarama/tools/testBroker"
 import { describe, expect } from "@effect/vitest"
 import { Effect } from "effect"
-import { broker } from "../../../../test/conformance/brokerTarget.ts"
-import { range, testsOn, until } from "../../../../test/conformance/harness.ts"
-import * as Admin from "../../src/internal/confluent/admin.ts"
-import { load } from "../../src/internal/confluent/binding.ts"
-import * as Reader from "../../src/internal/confluent/reader.ts"
+import { broker } from "../../../../test/support/brokerTarget.ts"
+import { range, testsOn, until } from "../../../../test/support/harness.ts"
+import * as Admin from "../../src/internal/confluent/admin/admin.ts"
+import { load } from "../../src/internal/confluent/native/binding.ts"
+import * as Reader from "../../src/internal/confluent/reader/reader.ts"
 
 const { test } = testsOn(broker)
 const maxBufferBytes = 2 ** 20
@@ -37,9 +37,15 @@ describe("the size of fetches", () => {
     const { reader, sizes } = yield* watchedReader
     const offsets: Array<number> = []
     yield* Effect.forkScoped(
-      reader.read(world.at(0), 0, (batch) => {
-        offsets.push(...Effect.runSync(batch.messages).map(({ offset }) => offset))
-      })
+      reader.read(
+        world.at(0),
+        { offset: 0 },
+        {
+          deliver: (batch) => {
+            offsets.push(...Effect.runSync(batch.messages).map(({ offset }) => offset))
+          }
+        }
+      )
     )
     let sent = 0
     const sendUntilClient = (count: number, producer: Producer.Service, bytes: number) =>

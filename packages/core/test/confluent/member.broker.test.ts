@@ -15,7 +15,7 @@ import {
   reasonOf,
   testOn,
   unique
-} from "../../../../test/conformance/clients.ts"
+} from "../../../../test/support/clients.ts"
 
 const test = testOn(Kafka.layer({ brokers }))
 const committed = (groupId: string) =>

@@ -15,7 +15,7 @@ import {
   reasonOf,
   unique,
   values
-} from "../../../../test/conformance/clients.ts"
+} from "../../../../test/support/clients.ts"
 
 const everyClient: ReadonlyArray<Effect.Effect<unknown, KafkaError.KafkaError, Kafka.Kafka | Scope.Scope>> = [
   Admin.make,

@@ -1,8 +1,8 @@
 /** Turns one partition's share of a response into checked Batches of moderate size, which decode on demand. */
 import * as KafkaError from "@effect-sarama/core/KafkaError"
-import type { Message } from "@effect-sarama/core/Message"
+import type { Isolation, Message } from "@effect-sarama/core/Message"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch, Io, Isolation } from "@effect-sarama/core/Port"
+import type { Batch, Io } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import { type Chunks, int32, int64, Undecodable } from "./bytes.ts"
 import { checksum } from "./checksum.ts"
@@ -41,6 +41,8 @@ export const empty = (from: number, next: number, end: number, highWaterMark: nu
   next,
   caughtUp: next >= end,
   // The broker notes the mark before it reads the log.
+  place: { offset: next },
+  leaderEpoch: undefined,
   highWaterMark: Math.max(highWaterMark, next),
   count: 0,
   bytes: overheadBytes,

@@ -1,7 +1,8 @@
 /** The state of one call of `Reader.read`. */
+import type { Isolation } from "@effect-sarama/core/Message"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch, Isolation } from "@effect-sarama/core/Port"
+import type { Batch } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import { empty, endOf, type Fetched, split } from "./batches.ts"

@@ -1,5 +1,5 @@
 /** Makes a Reader: reaches the cluster, then hands over to the Router. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Settings } from "@effect-sarama/core/Connection"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Io, Port } from "@effect-sarama/core/Port"
@@ -76,6 +76,6 @@ export const make = (settings: Settings): Io<Port["reader"]> =>
         ),
         (made) => Effect.sync(() => made.close())
       )
-      return { read: (of, from, deliver) => router.read(of, from, deliver) }
+      return { read: (of, from, { deliver }) => router.read(of, from.offset, deliver) }
     })
   })

@@ -1,5 +1,5 @@
 /** TLS and SASL settings in the form that a connection takes. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as Connection from "@effect-sarama/core/Connection"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import { type ConnectionOptions, loggers, type SASLCustomAuthenticator, saslOAuthBearer } from "@platformatic/kafka"

@@ -1,5 +1,5 @@
 /** What becomes of raw librdkafka properties, which this reader has to honour itself or refuse. */
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Settings } from "@effect-sarama/core/Connection"
 
 /** The raw properties that this reader honours. */

@@ -25,6 +25,7 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
     )
 
   const client: Port.Admin = {
+    requireTopics: (names) => request("admin", () => names.forEach((name) => topics.get(name))),
     partitionCount: (topic) => request("admin", () => topics.get(topic).logs.length),
     createTopic: (spec) => request("admin", () => topics.create(spec)),
     deleteTopic: (topic) => request("admin", () => topics.delete(topic)),

@@ -1,6 +1,7 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
-import { isEager, type Commit, type GroupDetails, type MemberOptions, type Protocol } from "@effect-sarama/core/Port"
+import type { GroupDetails } from "@effect-sarama/core/Admin"
+import { isEager, type Commit, type MemberOptions, type Protocol } from "@effect-sarama/core/Port"
 import { assignors } from "./assignors.ts"
 import type { Cluster } from "./cluster.ts"
 import type { Log } from "./log.ts"

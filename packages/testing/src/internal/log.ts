@@ -1,7 +1,6 @@
-import * as Check from "@effect-sarama/core/Check"
-import type { Message } from "@effect-sarama/core/Message"
+import * as Check from "@effect-sarama/core/internal/shared/check"
+import type { Isolation, Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
-import type { Isolation } from "@effect-sarama/core/Port"
 
 /** The part of a record that the log stores as it came. */
 export type Content = Pick<Message, "key" | "value" | "headers">

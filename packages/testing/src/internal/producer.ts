@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { PartitionOffset } from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"

@@ -56,7 +56,17 @@ export const open = (
     if (!caughtUp) read.watcher()
     let decoded: ReadonlyArray<Message> | undefined
     const messages = Effect.sync(() => (decoded ??= entries.map((entry) => log.message(entry))))
-    read.deliver({ from, next, caughtUp, highWaterMark: log.end, count: entries.length, bytes, messages })
+    read.deliver({
+      from,
+      next,
+      place: { offset: next },
+      leaderEpoch: undefined,
+      caughtUp,
+      highWaterMark: log.end,
+      count: entries.length,
+      bytes,
+      messages
+    })
     return next > from
   }
 
@@ -99,7 +109,7 @@ export const open = (
   }
   network.watchers.add(networkChanged)
 
-  const read: Port.Reader["read"] = (of, from, deliver) =>
+  const read: Port.Reader["read"] = (of, { offset: from }, { deliver }) =>
     Effect.callback(
       (resume) => {
         if (closed) return resume(Effect.fail(closedClient()))

@@ -1,7 +1,8 @@
-import * as Check from "@effect-sarama/core/Check"
+import type { TopicSpec } from "@effect-sarama/core/Admin"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
-import type { MemberOptions, TopicSpec } from "@effect-sarama/core/Port"
+import type { MemberOptions } from "@effect-sarama/core/Port"
 import * as Predicate from "effect/Predicate"
 import { Log } from "./log.ts"
 

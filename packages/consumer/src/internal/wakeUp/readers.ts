@@ -1,6 +1,7 @@
+import type { Isolation } from "@effect-sarama/core/Message"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
-import type { Isolation, Port, Reader } from "@effect-sarama/core/Port"
+import type { Port, Reader } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { GroupPartition, Status } from "../../WakeUp.ts"
@@ -17,7 +18,7 @@ const list = (watches: ReadonlyArray<Watch>): Array<GroupPartition> =>
     .toSorted((a, b) => Partition.compare(a, b) || (a.groupId ?? "").localeCompare(b.groupId ?? ""))
 
 const wrap = (home: Home, watches: Watches): Reader => ({
-  read: ({ topic, partition }, from, deliver) =>
+  read: ({ topic, partition }, { offset: from }, { deliver }) =>
     Effect.callback<never, KafkaError>(
       (resume) => {
         const of = { topic, partition }

@@ -1,4 +1,4 @@
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Options } from "../../WakeUp.ts"
 
 export interface Settings {

@@ -35,9 +35,11 @@ export interface Call {
 type Phase = "awake" | "drowsy" | "asleep" | "waking" | "over"
 
 /** What is left of a batch whose messages the other source has brought: its word on where the log ends. */
-const withoutMessages = ({ next, caughtUp, highWaterMark }: Batch): Batch => ({
+const withoutMessages = ({ next, place, caughtUp, highWaterMark }: Batch): Batch => ({
   from: next,
   next,
+  place,
+  leaderEpoch: undefined,
   caughtUp,
   highWaterMark,
   count: 0,

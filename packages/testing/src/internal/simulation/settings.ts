@@ -1,6 +1,6 @@
 import type * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
 import type { Handler } from "@effect-sarama/consumer/Handler"
-import * as Check from "@effect-sarama/core/Check"
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { ProducerRecord } from "@effect-sarama/core/Producer"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"

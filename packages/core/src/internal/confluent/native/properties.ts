@@ -1,0 +1,182 @@
+/** librdkafka's settings for each kind of client. */
+import * as Redacted from "effect/Redacted"
+import * as Check from "../../shared/check.ts"
+import type { Sasl, Settings, Tls } from "../../../Connection.ts"
+import type * as Port from "../../../Port.ts"
+import * as Brokers from "../../brokers.ts"
+import type { Binding, Properties } from "./binding.ts"
+
+/** How often a member hears of its coordinator's state, and a reader of its traffic. */
+const statisticsIntervalMs = 1000
+
+/** How often new partitions and topics are looked for. */
+export const metadataIntervalMs = 5000
+
+// Aliases are listed too. The value is the option to use instead, if there is one.
+const reserved: ReadonlyArray<readonly [names: string, option?: string]> = [
+  ["bootstrap.servers metadata.broker.list", "brokers"],
+  ["client.id", "clientId"],
+  ["security.protocol", "tls or sasl"],
+  ["ssl.ca.pem ssl.certificate.pem ssl.key.pem ssl.key.password", "tls"],
+  ["enable.ssl.certificate.verification ssl.endpoint.identification.algorithm", "tls.verify"],
+  ["sasl.mechanism sasl.mechanisms sasl.username sasl.password sasl.oauthbearer.method", "sasl"],
+  ["group.id", "groupId"],
+  ["group.instance.id", "instanceId"],
+  ["group.protocol group.protocol.type", "protocol"],
+  ["partition.assignment.strategy group.remote.assignor", "assignor"],
+  ["session.timeout.ms", "sessionTimeout"],
+  ["heartbeat.interval.ms", "heartbeatInterval"],
+  ["max.poll.interval.ms", "stallTimeout"],
+  ["enable.auto.commit auto.commit.enable auto.commit.interval.ms", "autoCommit"],
+  ["auto.offset.reset", "initialOffset or outOfRange"],
+  ["isolation.level", "isolation"],
+  ["fetch.wait.max.ms", "maxWait"],
+  ["fetch.min.bytes", "minBytes"],
+  ["max.partition.fetch.bytes fetch.message.max.bytes", "partitionFetchBytes"],
+  ["fetch.max.bytes queued.max.messages.kbytes queued.min.messages", "maxBufferBytes"],
+  ["message.max.bytes", "maxRecordBytes"],
+  ["message.timeout.ms delivery.timeout.ms retries message.send.max.retries", "deliveryTimeout"],
+  ["linger.ms queue.buffering.max.ms", "linger"],
+  ["compression.codec compression.type", "compression"],
+  ["partitioner", "partitioner"],
+  ["transactional.id", "transactionalId"],
+  ["transaction.timeout.ms", "transactionTimeout"],
+  ["enable.idempotence acks request.required.acks queuing.strategy delivery.report.only.error"],
+  ["enable.auto.offset.store offset.store.method enable.partition.eof check.crcs topic.blacklist"],
+  ["allow.auto.create.topics statistics.interval.ms log_level log.queue log.connection.close enabled_events"]
+]
+
+const refusal = (name: string): string | undefined => {
+  const bare = name.replace(/^topic\./, "")
+  const entry = reserved.find(([names]) => names.split(" ").some((known) => known === name || known === bare))
+  if (entry === undefined) return undefined
+  return `cannot be set, since the guarantees rest on it${entry[1] === undefined ? "" : `. Use ${entry[1]}`}`
+}
+
+/** Throws for a raw property that is reserved, or that librdkafka does not take. */
+export const checkRaw = (binding: Binding, raw: Properties): void => {
+  for (const [name, value] of Object.entries(raw)) {
+    const field = `rdkafka.${name}`
+    const rule = refusal(Check.id("rdkafka", name))
+    if (rule !== undefined) throw Check.invalid(field, rule)
+    try {
+      // oxlint-disable-next-line no-new -- the constructor is what checks a property
+      new binding.AdminClient({ [name]: value })
+    } catch (error) {
+      throw Check.invalid(field, `is refused by librdkafka: ${(error as Error).message}`)
+    }
+  }
+}
+
+const tlsProperties = ({ ca, cert, key, passphrase, verify }: Tls): Properties => ({
+  "enable.ssl.certificate.verification": verify !== false,
+  "ssl.endpoint.identification.algorithm": verify === false ? "none" : "https",
+  ...(ca && { "ssl.ca.pem": ca }),
+  ...(cert && { "ssl.certificate.pem": cert }),
+  ...(key && { "ssl.key.pem": Redacted.value(key) }),
+  ...(passphrase && { "ssl.key.password": Redacted.value(passphrase) })
+})
+
+const saslProperties = (sasl: Sasl): Properties => ({
+  "sasl.mechanisms": sasl.mechanism.toUpperCase(),
+  ...("password" in sasl && { "sasl.username": sasl.username, "sasl.password": Redacted.value(sasl.password) })
+})
+
+/** A client's own properties, on top of those that all share; raw ones come last. */
+export const complete = ({ brokers, clientId, tls, sasl, rdkafka }: Settings, own: Properties): Properties => ({
+  "bootstrap.servers": Brokers.format(brokers),
+  "client.id": clientId,
+  "security.protocol": `${sasl ? "sasl_" : ""}${tls ? "ssl" : "plaintext"}`,
+  ...(tls && tlsProperties(tls)),
+  ...(sasl && saslProperties(sasl)),
+  "allow.auto.create.topics": false,
+  "enable.metrics.push": false,
+  "metadata.max.age.ms": 900_000,
+  "reconnect.backoff.max.ms": 1000,
+  "socket.connection.setup.timeout.ms": 10_000,
+  "socket.keepalive.enable": true,
+  ...own,
+  ...rdkafka
+})
+
+/** A consumer that commits only what it is told to, and never chooses an offset. */
+export const consumer = (groupId: string): Properties => ({
+  "group.id": groupId,
+  "group.protocol": "classic",
+  "enable.auto.commit": false,
+  "enable.auto.offset.store": false,
+  "auto.offset.reset": "error"
+})
+
+const clamp = (value: number, min: number, max: number): number => Math.min(Math.max(Math.floor(value), min), max)
+
+/** A consumer that joins a group. */
+export const member = ({ groupId, instanceId, protocol, rebalanceTimeoutMs }: Port.MemberOptions): Properties => ({
+  ...consumer(groupId),
+  ...(instanceId !== undefined && { "group.instance.id": instanceId }),
+  "group.protocol": protocol.name,
+  ...(protocol.name === "consumer"
+    ? { "group.remote.assignor": protocol.assignor }
+    : {
+        "partition.assignment.strategy": protocol.assignor,
+        "session.timeout.ms": protocol.sessionTimeoutMs,
+        "heartbeat.interval.ms": protocol.heartbeatIntervalMs
+      }),
+  "max.poll.interval.ms": clamp(
+    rebalanceTimeoutMs,
+    Math.max(3 * statisticsIntervalMs, protocol.name === "classic" ? protocol.sessionTimeoutMs : 0),
+    86_400_000
+  ),
+  "statistics.interval.ms": statisticsIntervalMs,
+  "topic.metadata.refresh.interval.ms": metadataIntervalMs
+})
+
+/** What librdkafka allocates for each queued message, and leaves out of its byte count. */
+export const queuedMessageOverhead = 400
+
+/** A consumer that only fetches. The queue is checked before a fetch, so its limit and a response share the budget. */
+export const reader = (options: Port.ReaderOptions, fetchBytes: number): Properties => {
+  const quarter = options.maxBufferBytes / 4
+  return {
+    ...consumer(options.groupId ?? "effect-sarama-reader"),
+    "enable.partition.eof": true,
+    "isolation.level": options.isolation,
+    "fetch.wait.max.ms": clamp(options.maxWaitMs, 0, 300_000),
+    "fetch.min.bytes": clamp(options.minBytes, 1, 100_000_000),
+    "max.partition.fetch.bytes": clamp(options.partitionFetchBytes, 1, 1_000_000_000),
+    "fetch.max.bytes": clamp(fetchBytes, 1000, 50 * 2 ** 20),
+    // Only a floor for fetch.max.bytes: the broker always sends the first batch whole.
+    "message.max.bytes": 1000,
+    "receive.message.max.bytes": Check.maxInt32,
+    "queued.max.messages.kbytes": clamp(quarter / 1024, 1, 2_097_151),
+    "queued.min.messages": clamp(quarter / queuedMessageOverhead, 1, 20_000),
+    "statistics.interval.ms": statisticsIntervalMs,
+    "fetch.queue.backoff.ms": 10
+  }
+}
+
+const partitioners = { murmur2: "murmur2_random", fnv1a: "fnv1a_random", crc32: "consistent_random" }
+
+// Room for the headers of a record and of its batch.
+const framingBytes = 1024
+
+/** An idempotent producer. */
+export const producer = (options: Port.ProducerOptions): Properties => ({
+  "enable.idempotence": true,
+  acks: "all",
+  "message.timeout.ms": options.deliveryTimeoutMs,
+  "linger.ms": options.lingerMs,
+  "compression.codec": options.compression,
+  partitioner: partitioners[options.partitioner],
+  "message.max.bytes": Math.max(options.maxRecordBytes + framingBytes, 16_384),
+  "queue.buffering.max.kbytes": Math.max(32_768, Math.ceil(options.maxRecordBytes / 512)),
+  "topic.metadata.refresh.interval.ms": metadataIntervalMs,
+  // How long a record waits for a topic that the broker does not know.
+  "topic.metadata.propagation.max.ms": 1000,
+  ...(options.transaction && {
+    "transactional.id": options.transaction.id,
+    "transaction.timeout.ms": options.transaction.timeoutMs,
+    // The broker refuses a transaction for a few milliseconds after the last one, which costs one back-off each time.
+    "retry.backoff.ms": 10
+  })
+})

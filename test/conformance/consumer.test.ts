@@ -1,0 +1,4 @@
+import { consumerConformance } from "./consumer.ts"
+import { memory } from "../support/memoryTarget.ts"
+
+consumerConformance("in memory", memory)

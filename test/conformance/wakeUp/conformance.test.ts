@@ -1,0 +1,4 @@
+import { memory } from "../../support/memoryTarget.ts"
+import { conformanceUnderWakeUp } from "./support.ts"
+
+conformanceUnderWakeUp("in memory", memory)
