@@ -1,4 +1,5 @@
-import { Admin, Producer } from "@effect-sarama/core"
+import { Admin, Kafka, Producer } from "@effect-sarama/core"
+import { sendOffsets } from "@effect-sarama/core/internal/shared/sendOffsets"
 import { describe, expect } from "@effect/vitest"
 import { Deferred, Effect, Exit, Fiber, Scope, Stream } from "effect"
 import {
@@ -229,18 +230,24 @@ export const producerSuite = (layer: KafkaLayer) => {
         const groupId = unique("group")
         const { membership } = yield* joinedMember(groupId, [topic])
         const step = (offset: number) =>
-          Effect.andThen(send(String(offset)), producer.sendOffsets(membership, [{ topic, partition: 0, offset }]))
+          Effect.andThen(
+            send(String(offset)),
+            sendOffsets(producer, membership, [{ topic, partition: 0, offset, metadata: "é" }])
+          )
         yield* producer.transaction(step(1))
         yield* Effect.flip(producer.transaction(Effect.andThen(step(2), Effect.fail("no"))))
         expect(yield* committed).toEqual(["1"])
-        expect(yield* (yield* Admin.make).committedOffsets(groupId)).toEqual([{ topic, partition: 0, offset: 1 }])
+        const admin = yield* Kafka.Kafka.use((kafka) => kafka.admin)
+        expect(yield* admin.committed(groupId)).toEqual([{ topic, partition: 0, offset: 1, metadata: "é" }])
       }))
 
     test("refuses the offsets of a member that has left", () =>
       Effect.gen(function* () {
         const { topic, producer } = yield* transactional
         const { membership } = yield* Effect.scoped(joinedMember(unique("group"), [topic]))
-        const late = producer.transaction(producer.sendOffsets(membership, [{ topic, partition: 0, offset: 1 }]))
+        const late = producer.transaction(
+          sendOffsets(producer, membership, [{ topic, partition: 0, offset: 1, metadata: "é" }])
+        )
         expect((yield* reasonOf(late))._tag).toBe("NotOwner")
       }))
 

@@ -5,6 +5,7 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import * as Sink from "effect/Sink"
 import * as Check from "./internal/shared/check.ts"
+import { SendOffsets, type SendsOffsets } from "./internal/shared/sendOffsets.ts"
 import * as InFlight from "./internal/inFlight.ts"
 import * as Records from "./internal/records.ts"
 import * as SendSpans from "./internal/sendSpans.ts"
@@ -56,6 +57,12 @@ export class Producer extends Context.Service<Producer, Service>()(
   "@effect-sarama/core/Producer (provide it with Producer.layer)"
 ) {}
 
+/** How keys map to partitions: as Java's client, as Sarama, or as librdkafka by default. */
+export type Partitioner = Port.Partitioner
+
+/** How record batches are compressed. */
+export type Compression = Port.ProducerOptions["compression"]
+
 /** Settings of a producer. */
 export interface Options {
   /** How long a record is retried; 30 seconds by default, or `transactionTimeout` if that is less. */
@@ -63,9 +70,9 @@ export interface Options {
   /** How long a record waits for others to share a request; 1 ms by default. */
   readonly linger?: Duration.Input | undefined
   /** `"none"` by default. */
-  readonly compression?: Port.ProducerOptions["compression"] | undefined
+  readonly compression?: Compression | undefined
   /** `"murmur2"` by default. */
-  readonly partitioner?: Port.Partitioner | undefined
+  readonly partitioner?: Partitioner | undefined
   /** The most that a record's key, value and headers may take; 1,000,000 by default, which a default broker accepts. */
   readonly maxRecordBytes?: number | undefined
   /** Makes the producer transactional, and fences any other with this id. */
@@ -151,7 +158,9 @@ export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.K
         (valid) => write(valid.length === 0 ? Effect.succeed([]) : send(valid))
       )
 
-    return {
+    const service: Service & SendsOffsets = {
+      [SendOffsets]: (membership, offsets) =>
+        transactions === undefined ? notTransactional : write(port.sendOffsets(membership, offsets)),
       send: (record) => Effect.map(sendAll([record]), (places) => places[0]!),
       sendAll,
       sink: Sink.forEachArray(sendAll),
@@ -165,6 +174,7 @@ export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.K
               (valid) => write(valid.length === 0 ? Effect.void : port.sendOffsets(membership, valid))
             )
     }
+    return service
   })
 
 /** Provides `Producer`. */
