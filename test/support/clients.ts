@@ -45,12 +45,20 @@ export const newReader = (options: Partial<Port.ReaderOptions> = {}) =>
   )
 
 /** Starts a read that lasts as long as the Scope; `until` takes batches up to the first that satisfies it. */
-export const follow = Effect.fnUntraced(function* (reader: Port.Reader, of: Partition.TopicPartition, from = 0) {
+export const follow = Effect.fnUntraced(function* (
+  reader: Port.Reader,
+  of: Partition.TopicPartition,
+  from: number | Port.Place = 0,
+  receiver: Omit<Port.Receiver, "deliver"> = {}
+) {
   const queue = yield* Queue.unbounded<Port.Batch, KafkaError.KafkaError>()
-  const fiber = yield* reader.read(of, { offset: from }, { deliver: (batch) => Queue.offerUnsafe(queue, batch) }).pipe(
-    Effect.tapError((error) => Queue.fail(queue, error)),
-    Effect.forkScoped({ startImmediately: true })
-  )
+  const place = typeof from === "number" ? { offset: from } : from
+  const fiber = yield* reader
+    .read(of, place, { ...receiver, deliver: (batch) => Queue.offerUnsafe(queue, batch) })
+    .pipe(
+      Effect.tapError((error) => Queue.fail(queue, error)),
+      Effect.forkScoped({ startImmediately: true })
+    )
   const until = Effect.fnUntraced(function* (done: (batch: Port.Batch) => boolean) {
     const batches: Array<Port.Batch> = []
     const messages: Array<Message.Message> = []

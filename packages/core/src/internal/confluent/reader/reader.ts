@@ -19,6 +19,7 @@ import { pause } from "../native/time.ts"
 /** One call of `read`. */
 interface Read extends Audit.Read {
   readonly deliver: (batch: Port.Batch) => void
+  readonly demand: Port.Receiver["demand"]
   readonly resume: (end: Port.Io<never>) => void
   /** The first poll whose messages are for this read; earlier ones may be from before a stop. */
   firstPoll: number
@@ -85,6 +86,7 @@ const connect = (
     const slots = new Map<string, Map<number, Slot>>()
     const changed = new Set<Slot>()
     const reads = new Set<Read>()
+    const waiting = new Map<Slot, Read>()
     // A partition that is held back is not being read, yet it still has its part of the memory.
     let mostReads = 0
     const firstRead = Latch.makeUnsafe(false)
@@ -124,6 +126,7 @@ const connect = (
       if (slot.read !== undefined) reads.delete(slot.read)
       slot.read = read
       if (read !== undefined) {
+        waiting.delete(slot)
         read.firstPoll = Infinity
         mostReads = Math.max(mostReads, reads.add(read).size)
         audit.started()
@@ -144,6 +147,7 @@ const connect = (
     }
 
     const failAll = (error: KafkaError): void => {
+      for (const [slot, read] of waiting) setRead(slot, read)
       for (const read of Array.from(reads)) finish(read, Effect.fail(error))
     }
 
@@ -153,7 +157,11 @@ const connect = (
       read.bytes = 0
       read.end = -1
       // An earlier `deliver` of this poll may have stopped it.
-      if (!reads.has(read)) return
+      if (!reads.has(read) || read.firstPoll === Infinity) return
+      if (messages.length > 0 && read.demand?.room === 0) {
+        waiting.set(slotOf(read), read)
+        return stop(read)
+      }
       const afterLast = messages.length === 0 ? from : messages[messages.length - 1]!.offset + 1
       const next = Math.max(from, afterLast, end)
       if (messages.length === 0 && next === from && read.caughtUp) return
@@ -247,13 +255,14 @@ const connect = (
     yield* Effect.addFinalizer(() => Effect.sync(() => failAll(whenClosed())))
 
     return {
-      read: ({ topic, partition }, { offset: from }, { deliver }) =>
+      read: ({ topic, partition }, { offset: from }, { deliver, demand }) =>
         Effect.callback<never, KafkaError>((resume) => {
           if (consumer.isClosed()) return resume(Effect.fail(whenClosed()))
           const read: Read = {
             topic,
             partition,
             deliver,
+            demand,
             resume,
             firstPoll: Infinity,
             next: from,
@@ -263,8 +272,16 @@ const connect = (
             bytes: 0,
             end: -1
           }
-          setRead(slotOf(read), read)
-          return Effect.sync(() => stop(read))
+          const slot = slotOf(read)
+          const unwatch = demand?.watch(() => {
+            if (demand.room > 0 && waiting.get(slot) === read) setRead(slot, read)
+          })
+          setRead(slot, read)
+          return Effect.sync(() => {
+            unwatch?.()
+            if (waiting.get(slot) === read) waiting.delete(slot)
+            stop(read)
+          })
         })
     } satisfies Port.Reader
   }).pipe(allOrNothing)
