@@ -1,46 +1,28 @@
 import * as Config from "effect/Config"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
-import type * as Redacted from "effect/Redacted"
 import * as Check from "./internal/shared/check.ts"
 import * as Brokers from "./internal/brokers.ts"
 import * as Credentials from "./internal/credentials.ts"
 import type { KafkaError } from "./KafkaError.ts"
 
-/** TLS settings; certificates and keys are PEM text. */
-export interface Tls {
-  /** Trusted in place of the system's authorities. */
-  readonly ca?: string | undefined
-  readonly cert?: string | undefined
-  readonly key?: Redacted.Redacted | undefined
-  readonly passphrase?: Redacted.Redacted | undefined
-  /** Whether the broker's certificate and host name are checked; true by default. */
-  readonly verify?: boolean | undefined
-}
+/** TLS options; certificates and keys are PEM, as text or bytes. */
+export type Tls = Partial<Credentials.TlsSettings>
 
 /** An OAuth bearer token. */
-export interface Token {
-  readonly value: Redacted.Redacted
-  /** Milliseconds since the epoch; a new token is asked for before then. */
-  readonly expiresAt: number
-  readonly extensions?: Readonly<Record<string, string>> | undefined
-}
+export type Token = Credentials.Token
 
 /** SASL credentials. */
-export type Sasl =
-  | {
-      readonly mechanism: "plain" | "scram-sha-256" | "scram-sha-512"
-      readonly username: string
-      readonly password: Redacted.Redacted
-    }
-  | { readonly mechanism: "oauthbearer"; readonly token: Effect.Effect<Token, unknown> }
+export type Sasl = Credentials.Sasl
 
 /** How to reach a cluster. */
 export interface Options {
   /** `host:port` entries, as a list or separated by commas. */
   readonly brokers: string | ReadonlyArray<string>
   readonly clientId?: string | undefined
-  readonly tls?: boolean | Tls | undefined
+  /** Where this client runs, as a `broker.rack`, so that brokers can have it read from a replica nearby. */
+  readonly rack?: string | undefined
+  readonly tls?: boolean | Credentials.Tls | undefined
   readonly sasl?: Sasl | undefined
   /** How long a new client tries to reach a broker; 30 seconds by default. */
   readonly connectTimeout?: Duration.Input | undefined
@@ -50,9 +32,10 @@ export interface Options {
 
 /** `Options` after validation, with the defaults filled in. */
 export interface Settings {
-  readonly brokers: ReadonlyArray<{ readonly host: string; readonly port: number }>
+  readonly brokers: ReadonlyArray<Brokers.Broker>
   readonly clientId: string
-  readonly tls: Tls | undefined
+  readonly rack: string | undefined
+  readonly tls: Credentials.TlsSettings | undefined
   readonly sasl: Sasl | undefined
   readonly connectTimeoutMs: number
   readonly rdkafka: Readonly<Record<string, string | number | boolean>>
@@ -71,12 +54,21 @@ const properties = (given: NonNullable<Options["rdkafka"]>): Settings["rdkafka"]
 /** Validates options and fills in the defaults. */
 export const resolve = (options: Options): Effect.Effect<Settings, KafkaError> =>
   Check.run(() => {
-    Check.options("connection options", options, ["brokers", "clientId", "tls", "sasl", "connectTimeout", "rdkafka"])
+    Check.options("connection options", options, [
+      "brokers",
+      "clientId",
+      "rack",
+      "tls",
+      "sasl",
+      "connectTimeout",
+      "rdkafka"
+    ])
     const tls = Credentials.tls(options.tls)
     const sasl = Credentials.sasl(options.sasl)
     return {
       brokers: Brokers.parse(options.brokers, { tls: tls !== undefined, sasl: sasl !== undefined }),
       clientId: Check.id("clientId", options.clientId ?? "effect-sarama"),
+      rack: options.rack === undefined ? undefined : Check.id("rack", options.rack),
       tls,
       sasl,
       connectTimeoutMs: Check.millis("connectTimeout", options.connectTimeout ?? "30 seconds", 1),

@@ -1,6 +1,7 @@
 import { Connection } from "@effect-sarama/core"
 import { describe, expect, it } from "@effect/vitest"
 import { ConfigProvider, Effect, Redacted } from "effect"
+import { X509Certificate } from "node:crypto"
 import { mkdtempSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -8,7 +9,7 @@ import { inspect } from "node:util"
 import { makeCertificates, passphrase } from "../../../test/system/security/certificates.ts"
 
 const folder = mkdtempSync(join(tmpdir(), "certificates-"))
-const { ca, client, stranger, encryptedClientKey } = makeCertificates(folder)
+const { ca, otherCa, client, stranger, encryptedClientKey } = makeCertificates(folder)
 rmSync(folder, { recursive: true })
 
 const secret = "a-secret-text"
@@ -47,6 +48,11 @@ describe("Connection.resolve", () => {
     ["connectTimeout", /duration/, { connectTimeout: "soon" }],
     ["rdkafka.debug", /text/, { rdkafka: { debug: undefined } }],
     ["tls.ca", /not the name of its file/, { tls: { ca: "/etc/ca.pem" } }],
+    ["tls.ca", /empty list/, { tls: { ca: [] } }],
+    ["tls.ca[1]", /PEM/, { tls: { ca: [ca, new X509Certificate(ca).raw] } }],
+    ["tls.ca", /cut short in its certificate 2/, { tls: { ca: ca + otherCa.slice(0, 200) } }],
+    ["tls.verifyHostname", /tls.verify is false/, { tls: { verify: false, verifyHostname: true } }],
+    ["rack", /empty/, { rack: "" }],
     ["tls.verify", /true or false/, { tls: { verify: "no" } }],
     ["tls.key", /needed/, { tls: { cert: client.cert } }],
     ["tls.cert", /needed/, { tls: { key } }],
@@ -63,6 +69,23 @@ describe("Connection.resolve", () => {
       expect(error.reason).toMatchObject({ _tag: "InvalidConfig", field, message: expect.stringMatching(message) })
       expect(inspect(error, { depth: null })).not.toContain(secret)
     })
+  )
+
+  it.effect("takes PEM as bytes, and a list of authorities", () =>
+    Effect.gen(function* () {
+      const bytes = { cert: Buffer.from(client.cert), key: Redacted.make(new TextEncoder().encode(client.key)) }
+      const { tls } = yield* resolve({ tls: { ca: [Buffer.from(otherCa.trim()), ca], ...bytes } })
+      expect(tls).toMatchObject({ ca: otherCa + ca, cert: client.cert })
+      expect(Redacted.value(tls!.key!)).toBe(client.key)
+    })
+  )
+
+  it.effect.each([
+    [true, { verify: true, verifyHostname: true }],
+    [{ verifyHostname: false }, { verify: true, verifyHostname: false }],
+    [{ verify: false }, { verify: false, verifyHostname: false }]
+  ] as const)("checks what the tls option %j asks for", ([tls, expected]) =>
+    Effect.map(resolve({ tls }), (settings) => expect(settings.tls).toMatchObject(expected))
   )
 
   it.effect("verifies certificates and waits 30 seconds by default", () =>

@@ -1,8 +1,10 @@
 import { isIPv6 } from "node:net"
 import * as Check from "./shared/check.ts"
-import type { Settings } from "../Connection.ts"
 
-type Broker = Settings["brokers"][number]
+export interface Broker {
+  readonly host: string
+  readonly port: number
+}
 
 /** Which of the two security options are set. */
 interface Security {

@@ -1,20 +1,55 @@
-/** Checks of TLS and SASL options. No error from here shows a value that may be a secret. */
+/** TLS and SASL options, and their checks. No error from here shows a value that may be a secret. */
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Redacted from "effect/Redacted"
 import { createPrivateKey, X509Certificate } from "node:crypto"
-import * as Check from "./shared/check.ts"
-import type { Options, Sasl, Tls, Token } from "../Connection.ts"
 import * as KafkaError from "../KafkaError.ts"
+import * as Check from "./shared/check.ts"
+
+type Pem = string | Uint8Array
+
+export interface Tls {
+  /** Trusted in place of the system's authorities. */
+  readonly ca?: Pem | ReadonlyArray<Pem> | undefined
+  readonly cert?: Pem | undefined
+  readonly key?: Redacted.Redacted<Pem> | undefined
+  readonly passphrase?: Redacted.Redacted | undefined
+  /** Whether the broker's certificate is checked at all; true by default. */
+  readonly verify?: boolean | undefined
+  /** Whether that certificate must also name the broker's host; as `verify` by default. */
+  readonly verifyHostname?: boolean | undefined
+}
+
+export interface TlsSettings {
+  readonly ca?: string | undefined
+  readonly cert?: string | undefined
+  readonly key?: Redacted.Redacted | undefined
+  readonly passphrase?: Redacted.Redacted | undefined
+  readonly verify: boolean
+  /** Never true without `verify`. */
+  readonly verifyHostname: boolean
+}
+
+export interface Token {
+  readonly value: Redacted.Redacted
+  /** Milliseconds since the epoch; a new token is asked for before then. */
+  readonly expiresAt: number
+  readonly extensions?: Readonly<Record<string, string>> | undefined
+}
+
+export type Sasl =
+  | {
+      readonly mechanism: "plain" | "scram-sha-256" | "scram-sha-512"
+      readonly username: string
+      readonly password: Redacted.Redacted
+    }
+  | { readonly mechanism: "oauthbearer"; readonly token: Effect.Effect<Token, unknown> }
 
 const secret = (field: string, value: unknown): string => {
   const text = Redacted.isRedacted(value) ? Redacted.value(value) : undefined
   if (typeof text === "string" && text !== "" && !text.includes("\0")) return text
   throw Check.invalid(field, "must be a Redacted text that is not empty and holds no NUL: use Redacted.make")
 }
-
-// An environment variable often holds its line breaks as "\n"; PEM itself has no backslash.
-const pem = (text: string): string => text.replaceAll("\\n", "\n").replace(/^[ \t]+/gm, "")
 
 const parsed = <A>(field: string, rule: string, parse: () => A): A => {
   try {
@@ -24,35 +59,67 @@ const parsed = <A>(field: string, rule: string, parse: () => A): A => {
   }
 }
 
-const certificate = (field: string, value: string): { readonly text: string; readonly first: X509Certificate } =>
-  parsed(field, "must be the PEM text of a certificate, not the name of its file", () => ({
-    text: pem(value),
-    first: new X509Certificate(pem(value))
-  }))
+/** The PEM blocks whose label ends as given. Variables and YAML turn line breaks into `\n` or spaces, so both are undone. */
+const blocks = (field: string, value: unknown, label: "CERTIFICATE" | "PRIVATE KEY"): Array<string> => {
+  const text = value instanceof Uint8Array ? new TextDecoder().decode(value) : typeof value === "string" ? value : ""
+  const found = text
+    .replaceAll(/\\[rn]/g, "\n")
+    .matchAll(new RegExp(`(-----BEGIN [A-Z\\d ]*${label}-----)([^]*?)(-----END [A-Z\\d ]+-----|$)`, "g"))
+    .map(([, begin, body = "", end]) => {
+      // The headers of an old encrypted key hold a space after their colon, and end with an empty line.
+      const lines = body.trim().split(/(?<!:)\s+/)
+      return `${[begin, ...lines, end].join("\n").replace(/^DEK-Info:.*/m, "$&\n")}\n`
+    })
+    .toArray()
+  if (found.length > 0) return found
+  throw Check.invalid(
+    field,
+    `must be PEM, with a line like -----BEGIN ${label}-----: not the name of its file, nor base64, DER, JKS or PKCS #12`
+  )
+}
 
-const identity = ({ cert, key, passphrase }: Tls): Tls => {
+// Each is parsed, since Node.js would drop a damaged one in silence, with all that follow it.
+const certificates = (field: string, value: unknown): string =>
+  blocks(field, value, "CERTIFICATE")
+    .map((block, index) =>
+      parsed(field, `is damaged or cut short in its certificate ${index + 1}`, () => String(new X509Certificate(block)))
+    )
+    .join("")
+
+const authorities = (ca: Tls["ca"]): string | undefined => {
+  if (!Array.isArray(ca)) return ca === undefined ? undefined : certificates("tls.ca", ca)
+  if (ca.length === 0) throw Check.invalid("tls.ca", "is an empty list. Leave it out to trust the system's authorities")
+  return Array.from(ca, (entry, index) => certificates(`tls.ca[${index}]`, entry)).join("")
+}
+
+const identity = ({ cert, key, passphrase }: Tls): Pick<TlsSettings, "cert" | "key" | "passphrase"> => {
   if (cert === undefined && key === undefined && passphrase === undefined) return {}
   if (key === undefined) throw Check.invalid("tls.key", "is needed with tls.cert or tls.passphrase")
   if (cert === undefined) throw Check.invalid("tls.cert", "is needed with tls.key")
-  const { text, first } = certificate("tls.cert", cert)
+  if (!Redacted.isRedacted(key)) throw Check.invalid("tls.key", "must be Redacted: use Redacted.make")
+  const chain = certificates("tls.cert", cert)
   const source = {
-    key: pem(secret("tls.key", key)),
+    key: blocks("tls.key", Redacted.value(key), "PRIVATE KEY")[0]!,
     passphrase: passphrase === undefined ? "" : secret("tls.passphrase", passphrase)
   }
   const privateKey = source.key.includes("ENCRYPTED")
     ? parsed("tls.passphrase", "must be the one that tls.key is encrypted with", () => createPrivateKey(source))
-    : parsed("tls.key", "must be the PEM text of a private key", () => createPrivateKey(source))
-  if (!first.checkPrivateKey(privateKey)) throw Check.invalid("tls.key", "is not the key of tls.cert")
-  return { cert: text, key: Redacted.make(source.key), passphrase }
+    : parsed("tls.key", "is damaged or cut short", () => createPrivateKey(source))
+  if (!new X509Certificate(chain).checkPrivateKey(privateKey)) {
+    throw Check.invalid("tls.key", "is not the key of the first certificate in tls.cert")
+  }
+  return { cert: chain, key: Redacted.make(source.key), passphrase }
 }
 
-/** TLS settings with `verify` filled in, or nothing for plaintext. */
-export const tls = (value: Options["tls"]): Tls | undefined => {
+/** TLS settings, or nothing for plaintext. */
+export const tls = (value: boolean | Tls | undefined): TlsSettings | undefined => {
   if (value === undefined || value === false) return undefined
-  if (value === true) return { verify: true }
-  Check.options("tls options", value, ["ca", "cert", "key", "passphrase", "verify"])
-  const verify = Check.flag("tls.verify", value.verify ?? true)
-  return { ca: value.ca === undefined ? undefined : certificate("tls.ca", value.ca).text, ...identity(value), verify }
+  const given = value === true ? {} : value
+  Check.options("tls options", given, ["ca", "cert", "key", "passphrase", "verify", "verifyHostname"])
+  const verify = Check.flag("tls.verify", given.verify ?? true)
+  const verifyHostname = Check.flag("tls.verifyHostname", given.verifyHostname ?? verify)
+  if (verifyHostname && !verify) throw Check.invalid("tls.verifyHostname", "cannot be true while tls.verify is false")
+  return { ca: authorities(given.ca), ...identity(given), verify, verifyHostname }
 }
 
 /** Credentials with the mechanism in lower case. */
