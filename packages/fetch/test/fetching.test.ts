@@ -1,4 +1,5 @@
 import { Kafka } from "@effect-sarama/core"
+import { Demand } from "@effect-sarama/core/internal/shared/demand"
 import type * as Port from "@effect-sarama/core/Port"
 import { DirectFetch } from "@effect-sarama/fetch"
 import { describe, expect, it } from "@effect/vitest"
@@ -115,58 +116,55 @@ describe.concurrent("the fetch loop", () => {
     })
   )
 
-  it.live("reads only a little ahead of a consumer at work, holds up no other, and goes on if it falls silent", () =>
+  it.live.each([
+    ["keeps", 16 << 20, 1],
+    ["gives up", 15_000, 2]
+  ] as const)(
+    "without room, delivers nothing, holds up no other read, and %s what it has fetched",
+    ([, maxBufferBytes, fetched]) =>
+      Effect.gen(function* () {
+        const log = range(0, 6).map((index) => run(index * 2000, index * 2000 + 2000, {}, 30))
+        const { broker, reader } = yield* serve([log, log], { ...forEver, maxBufferBytes, partitionFetchBytes: 1 })
+        const demand = new Demand(1)
+        const batches: Array<Port.Batch> = []
+        const deliver = (batch: Port.Batch) => {
+          batches.push(batch)
+          demand.set(0, batch.bytes)
+        }
+        yield* Effect.forkScoped(reader.read(of, { offset: 0 }, { deliver, demand }))
+        yield* until(() => batches.length > 0)
+        expect(yield* readAll(reader, partition(1))).toHaveLength(12_000)
+        expect(batches).toHaveLength(1)
+        for (let count = 2; count <= 12; count++) {
+          demand.set(1, 0)
+          yield* until(() => batches.length === count)
+        }
+        expect(batches.map(({ from }) => from)).toEqual(range(0, 12).map((index) => index * 1000))
+        const asked = broker.fetches.flatMap(({ partitions }) => partitions)
+        expect(asked.filter((each) => each.partition === 0 && each.offset < 2000)).toHaveLength(fetched)
+      })
+  )
+
+  it.live("starts a read that gets room while another's Fetch is parked", () =>
     Effect.gen(function* () {
-      const log = range(0, 30).map((offset) => run(offset, offset + 1, {}, 10_000))
-      const { reader } = yield* serve([log, log], { partitionFetchBytes: 15_000 })
-      const slow = yield* follow(reader, of)
-      let slowAtEnd = Infinity
-      yield* Effect.forkScoped(
-        reader.read(
-          partition(1),
-          { offset: 0 },
-          {
-            deliver: (batch) => {
-              // The slow consumer shows that it is at work, but gets no further than its first batch.
-              for (const taken of [batch, ...slow.batches.slice(0, 1)]) Effect.runSync(taken.messages)
-              if (batch.caughtUp) slowAtEnd = slow.batches.length
-            }
-          }
-        )
-      )
-      yield* Effect.andThen(
-        slow.caughtUp,
-        until(() => slowAtEnd < Infinity)
-      )
-      expect(slowAtEnd).toBeLessThan(15)
-      expect(yield* slow.offsets).toEqual(range(0, 30))
+      const { broker, parked, reader } = yield* serve([[run(0, 3)], []])
+      const demand = new Demand(0)
+      const read = yield* follow(reader, of, 0, demand)
+      yield* Effect.andThen(follow(reader, partition(1)), parked(1))
+      expect(broker.fetches.flatMap(({ partitions }) => partitions).filter((each) => each.partition === 0)).toEqual([])
+      demand.set(1000, 0)
+      expect(yield* Effect.andThen(read.caughtUp, read.offsets)).toEqual([0, 1, 2])
     })
   )
 
-  it.live("asks for little at a time for a consumer that keeps stopping its read", () =>
+  it.live("fills the room of an owner that has much buffered and finishes no more", () =>
     Effect.gen(function* () {
-      const { broker, reader } = yield* serve([range(0, 40).map((offset) => run(offset, offset + 1, {}, 100_000))], {
-        maxBufferBytes: 4 << 20
-      })
-      const takeOne = (from: number) =>
-        Effect.callback<number>((resume) => {
-          const fiber = Effect.runFork(
-            reader.read(
-              of,
-              { offset: from },
-              {
-                deliver: (batch) => {
-                  fiber.interruptUnsafe()
-                  resume(Effect.succeed(batch.next))
-                }
-              }
-            )
-          )
-        })
-      let next = yield* Effect.flatMap(takeOne(0), takeOne)
-      broker.fetches.length = 0
-      while (next < 40) next = yield* takeOne(next)
-      expect(Math.max(...broker.fetches.map(({ partitions }) => partitions[0]!.maxBytes))).toBeLessThan(200_000)
+      const log = range(0, 30).map((offset) => run(offset, offset + 1, {}, 10_000))
+      const { reader } = yield* serve([log], { ...forEver, partitionFetchBytes: 15_000 })
+      const demand = new Demand()
+      const read = yield* Effect.tap(follow(reader, of, 0, demand), ({ reaches }) => reaches(1))
+      for (const buffered of [200_000, 100_000]) demand.set(1 << 20, buffered)
+      expect(yield* Effect.andThen(read.caughtUp, read.offsets)).toEqual(range(0, 30))
     })
   )
 

@@ -1,6 +1,7 @@
 import type { TopicSpec } from "@effect-sarama/core/Admin"
 import { Kafka, type KafkaError, type Partition } from "@effect-sarama/core"
 import type * as Connection from "@effect-sarama/core/Connection"
+import type { Demand } from "@effect-sarama/core/internal/shared/demand"
 import type * as Port from "@effect-sarama/core/Port"
 import { DirectFetch } from "@effect-sarama/fetch"
 import * as Context from "effect/Context"
@@ -28,11 +29,11 @@ export const until = (holds: () => boolean) =>
   Effect.repeat(Effect.sync(holds), { until: (held) => held, schedule: Schedule.spaced(2) })
 
 /** Starts a read that keeps what it is given. */
-export const follow = (reader: Port.Reader, of: Partition.TopicPartition, from = 0) =>
+export const follow = (reader: Port.Reader, of: Partition.TopicPartition, from = 0, demand?: Demand) =>
   Effect.gen(function* () {
     const batches: Array<Port.Batch> = []
     const fiber = yield* Effect.forkScoped(
-      reader.read(of, { offset: from }, { deliver: (batch) => batches.push(batch) })
+      reader.read(of, { offset: from }, { deliver: (batch) => batches.push(batch), demand })
     )
     const messages = Effect.suspend(() => Effect.forEach(batches, (batch) => batch.messages)).pipe(
       Effect.map((lists) => lists.flat())

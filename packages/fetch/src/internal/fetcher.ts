@@ -6,7 +6,7 @@ import { Chunks } from "./bytes.ts"
 import { codeName, type Failure, refusal } from "./failures.ts"
 import { apis, type Link } from "./link.ts"
 import { Links } from "./links.ts"
-import type { Outcome, Read, StockWatcher } from "./read.ts"
+import type { Outcome, Read } from "./read.ts"
 import { type Asked, compose, type Limits } from "./request.ts"
 import { type FetchResponse, parse } from "./response.ts"
 import type { Cancel, Runtime } from "./runtime.ts"
@@ -48,14 +48,11 @@ export class Fetcher {
   private hurriedUntil = -Infinity
   private immediate: NodeJS.Immediate | undefined
   private cancelTimer: Cancel | undefined
-  /** The stock at which a read is left out. Fetching further ahead ends in a stop, and keeps blocks past their youth. */
+  /** A partition with this many bytes buffered is left out of the next Fetch. More would outlive V8's young generation. */
   private enoughBytes = Infinity
-  private readonly watcher: StockWatcher = {
-    now: () => this.owner.runtime.now(),
-    onDecode: (read) => {
-      if (this.flight === undefined && read.stockedUntil(this.enoughBytes) === -Infinity) this.soon()
-    }
-  }
+  /** The reads that were not due when the last Fetch was sent. */
+  private readonly leftOut = new Set<Read>()
+  private resumedAt = -Infinity
 
   constructor(owner: Owner, open: () => Link) {
     this.owner = owner
@@ -73,6 +70,16 @@ export class Fetcher {
     const now = this.owner.runtime.now()
     if (now < Math.max(this.hurriedUntil, this.links.nextReconnectAt)) this.hurriedUntil = now + calmMs
     this.soon()
+  }
+
+  /** Hears that a read's demand has changed. */
+  wake(read: Read): void {
+    if (this.flight !== undefined && !this.leftOut.has(read)) return
+    if (
+      read.dueAt(this.enoughBytes) === -Infinity ||
+      (this.cancelTimer === undefined && read.dueAt(this.enoughBytes) < Infinity)
+    )
+      this.soon()
   }
 
   /** Closes the connections; a later `add` opens them again. */
@@ -108,15 +115,16 @@ export class Fetcher {
     const { flight } = this
     if (this.reads.size === 0) return Infinity
     const earliest = Math.max(this.throttledUntil, this.links.availableAt)
-    if (flight === undefined) return Math.max(earliest, this.allStockedUntil())
+    if (flight === undefined) return Math.max(earliest, this.firstDueAt(this.reads))
     const mayBeParked = flight.waitMs > shortWaitMs && flight.link.bytesRead - flight.bytesRead < answeringBytes
-    return this.joined && mayBeParked ? Math.max(earliest, flight.sentAt + flight.patienceMs) : Infinity
+    const wantedAt = this.joined ? -Infinity : this.firstDueAt(this.leftOut)
+    return mayBeParked ? Math.max(earliest, wantedAt, flight.sentAt + flight.patienceMs) : Infinity
   }
 
-  private allStockedUntil(): number {
-    let until = Infinity
-    for (const read of this.reads) until = Math.min(until, read.stockedUntil(this.enoughBytes))
-    return until
+  private firstDueAt(reads: ReadonlySet<Read>): number {
+    let first = Infinity
+    for (const read of reads) if (this.reads.has(read)) first = Math.min(first, read.dueAt(this.enoughBytes))
+    return first
   }
 
   private send(): void {
@@ -124,14 +132,20 @@ export class Fetcher {
     const limits = this.owner.limits()
     const now = runtime.now()
     this.enoughBytes = Math.min(limits.partition / 2, limits.share)
-    const isStocked = (read: Read): boolean => read.stockedUntil(this.enoughBytes) > now
-    const { asked, hasBacklog, mayPark, topics } = compose(this.reads, limits, isStocked)
-    const waitMs = mayPark ? Math.min(options.maxWaitMs, now < this.hurriedUntil ? shortWaitMs : Infinity) : 0
+    const isDue = (read: Read): boolean => read.dueAt(this.enoughBytes) <= now
+    if ([...this.leftOut].some(isDue)) this.resumedAt = now
+    this.leftOut.clear()
+    for (const read of this.reads) if (!isDue(read)) this.leftOut.add(read)
+    this.joined = false
+    const { asked, hasBacklog, mayPark, topics } = compose(this.reads, limits, isDue)
+    if (asked.size === 0) return this.soon()
+    // A read that is left out tends to be back as soon as the last one was, and then needs a free connection.
+    const backInMs = this.leftOut.size > 0 ? Math.ceil(Math.max(shortWaitMs, now - this.resumedAt)) : Infinity
+    const waitMs = mayPark ? Math.min(options.maxWaitMs, now < this.hurriedUntil ? shortWaitMs : backInMs) : 0
     const link = this.links.take(now)
     const { bytesRead } = link
     const flight: Flight = { link, asked, sentAt: runtime.now(), waitMs, patienceMs: hasBacklog ? 250 : 2, bytesRead }
     this.flight = flight
-    this.joined = false
     const minBytes = Math.min(options.minBytes, limits.response)
     const isolation = options.isolation === "read_committed" ? 1 : 0
     const request = () => fetchV13.createRequest(waitMs, minBytes, limits.response, isolation, 0, -1, topics, [], "")
@@ -149,6 +163,7 @@ export class Fetcher {
       (body) => this.landed(flight, () => this.onAnswer(flight, body)),
       (failure) => this.landed(flight, () => this.onFailure(failure))
     )
+    if (this.leftOut.size > 0) this.advance()
   }
 
   private landed(flight: Flight, handle: () => void): void {
@@ -159,7 +174,7 @@ export class Fetcher {
     } catch (defect) {
       for (const read of Array.from(this.reads)) read.die(defect)
     } finally {
-      if (this.flight === undefined || this.joined) this.soon()
+      if (this.flight === undefined || this.joined || this.leftOut.size > 0) this.soon()
     }
   }
 
@@ -182,7 +197,7 @@ export class Fetcher {
     const outcomes = this.apply(flight, response)
     // With more to come, the broker prepares it while these are handled; otherwise they should not wait for a request.
     if (outcomes.some(([read]) => read.behind)) this.advance()
-    for (const [read, outcome] of outcomes) read.deliver(outcome, this.watcher)
+    for (const [read, outcome] of outcomes) read.deliver(outcome)
     body.release()
   }
 

@@ -2,9 +2,8 @@
 import type { Isolation } from "@effect-sarama/core/Message"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch } from "@effect-sarama/core/Port"
+import type { Batch, Receiver } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
-import * as Effect from "effect/Effect"
 import { empty, endOf, type Fetched, split } from "./batches.ts"
 import type { Chunks } from "./bytes.ts"
 import { outOfRange } from "./failures.ts"
@@ -25,22 +24,23 @@ export interface Place {
 export interface Stop {
   /** Both ends of the batch last delivered: a consumer that has had enough comes back to one of them. */
   readonly places: ReadonlyArray<Place>
-  readonly deliveredBytes: number
 }
 
 /** Below this, the broker spends more on finding a partition's records than on sending them. */
 const firstFetchBytes = 128 * 1024
 const minFetchBytes = 16 * 1024
-/** A consumer that has decoded nothing for this long may be dropping batches, so its stock is no longer believed. */
-const stockTrustMs = 500
+/** An owner that has finished no batch for this long may be waiting for more, so its room is filled. */
+const workingMs = 25
 
 /** What an answer came to, to be delivered once the next Fetch is on its way; an error comes last. */
 export type Outcome = Iterable<Fetched | KafkaError.KafkaError>
 
-/** Hears when a consumer turns to another of the batches delivered to it. */
-export interface StockWatcher {
+/** What a Read needs from its Reader. */
+export interface Host {
   readonly now: () => number
-  readonly onDecode: (read: Read) => void
+  /** The bytes that all reads may still hold for owners that have no room. */
+  spareBytes: number
+  readonly onDemand: (read: Read) => void
 }
 
 export class Read {
@@ -55,34 +55,49 @@ export class Read {
   missingSince: number | undefined
   active = true
   private delivered: readonly [from: Place, next: Place]
-  private deliveredBytes = 0
   private fetchedBytes = 0
-  /** The bytes of the batches with messages: all that were delivered, and those up to the one last decoded. */
-  private readonly stock = { delivered: 0, decoded: 0, decodedAt: -Infinity }
-  /** The bytes of an answer that is about to be delivered, if its consumer had not run out before it came. */
+  /** Fetched, and waiting for the owner to have room. */
+  private readonly held: Array<Fetched | KafkaError.KafkaError> = []
+  private heldBytes = 0
+  /** The bytes of an answer that is about to be delivered, if its owner had not run out before it came. */
   private arrivingBytes = 0
   /** The last records came before they were needed, so less at a time would do. */
   private isAhead = false
-  /** What the read that this one carries on from had delivered. */
-  private readonly earlierBytes: number | undefined
+  private buffered = 0
+  private finishedAt = -Infinity
+  private isDelivering = false
   private last: Pick<Batch, "caughtUp" | "highWaterMark"> | undefined
-  private readonly onBatch: (batch: Batch) => void
+  private readonly receiver: Receiver
+  private readonly host: Host
+  private readonly unwatch: (() => void) | undefined
   private readonly onEnd: (cause: Cause.Cause<KafkaError.KafkaError>) => void
 
   constructor(
     of: TopicPartition,
     from: number,
     before: Stop | undefined,
-    onBatch: (batch: Batch) => void,
+    receiver: Receiver,
+    host: Host,
     onEnd: (cause: Cause.Cause<KafkaError.KafkaError>) => void
   ) {
     this.of = of
     const known = before?.places.findLast(({ offset }) => offset === from)
     this.place = known ?? { offset: from, epoch: -1, topicId: undefined }
     this.delivered = [this.place, this.place]
-    this.earlierBytes = known && before?.deliveredBytes
-    this.onBatch = onBatch
+    this.receiver = receiver
+    this.host = host
     this.onEnd = onEnd
+    this.unwatch = receiver.demand?.watch(() => this.onDemand())
+  }
+
+  private get room(): number {
+    return this.receiver.demand?.room ?? Infinity
+  }
+
+  close(): void {
+    this.active = false
+    this.unwatch?.()
+    this.dropHeld()
   }
 
   get behind(): boolean {
@@ -95,24 +110,19 @@ export class Read {
   }
 
   get stop(): Stop {
-    return { places: this.delivered, deliveredBytes: this.deliveredBytes }
+    return { places: this.delivered }
   }
 
-  /** Until when its backlog can wait at the broker, because its consumer is at work and has `enough` bytes to come. */
-  stockedUntil(enough: number): number {
-    const { decoded, decodedAt, delivered } = this.stock
-    return this.behind && this.arrivingBytes + delivered - decoded > enough ? decodedAt + stockTrustMs : -Infinity
+  /** From when it should be fetched: not without room, and not while a working owner has `enough` bytes to handle. */
+  dueAt(enough: number): number {
+    if (this.room <= 0 || this.held.length > 0) return Infinity
+    return this.behind && this.arrivingBytes + this.buffered > enough ? this.finishedAt + workingMs : -Infinity
   }
 
-  /**
-   * How much to ask for. Stopping a read wastes up to two answers, so one that was stopped before asks for a small part
-   * of what its consumer takes at a time. One that is kept up with grows quickly past its share of the memory.
-   */
+  /** How much to ask for: more each time, up to what the owner and the read's `share` of the memory can hold. */
   wantedBytes(share: number, most: number): number {
-    const wanted =
-      this.earlierBytes === undefined
-        ? Math.max(share, firstFetchBytes, 3 * this.fetchedBytes)
-        : Math.max(minFetchBytes, this.earlierBytes / 4, this.deliveredBytes / 4)
+    const fits = Math.max(minFetchBytes, this.room + share - this.arrivingBytes)
+    const wanted = Math.min(fits, Math.max(share, firstFetchBytes, 3 * this.fetchedBytes))
     const limit = Math.ceil(Math.min(wanted, this.isAhead ? most / 2 : most))
     // The broker cuts a record batch off at the limit, and that part is fetched again. Below the size of one, only the
     // first partition of each response would get anything.
@@ -146,7 +156,7 @@ export class Read {
       if (found.next > offset || found.brokenAt !== undefined) {
         this.place = { offset: Math.max(offset, found.next), epoch: found.epoch, topicId }
         if (found.next > offset) topic.bytesPerOffset = answer.size / (found.next - offset)
-        this.isAhead = this.stock.decoded > 0 && this.stock.decoded < this.stock.delivered
+        this.isAhead = this.buffered > 0
         if (this.isAhead) this.arrivingBytes = answer.size
         return split(this.of, offset, body, answer, found, isolation, share)
       }
@@ -157,21 +167,23 @@ export class Read {
     return this.last?.caughtUp && this.last.highWaterMark === news.highWaterMark ? undefined : [news]
   }
 
-  deliver(outcome: Outcome, watcher: StockWatcher): void {
-    const { topicId } = this.place
+  deliver(outcome: Outcome): void {
     this.arrivingBytes = 0
     if (!this.active) return
+    this.isDelivering = true
     try {
       for (const batch of outcome) {
-        if (!("next" in batch)) return this.fail(batch)
-        this.last = { caughtUp: batch.caughtUp, highWaterMark: batch.highWaterMark }
-        this.delivered = [this.delivered[1], { offset: batch.next, epoch: batch.epoch, topicId }]
-        this.deliveredBytes += batch.bytes
-        this.onBatch(batch.count === 0 ? batch : this.stocked(batch, watcher))
+        this.held.push(batch)
+        if ("next" in batch) this.hold(batch.bytes)
+        this.flush()
         if (!this.active) return
+        if (this.held.length > 0 && this.host.spareBytes < 0) return this.rewind()
       }
+      this.flush()
     } catch (defect) {
       this.die(defect)
+    } finally {
+      this.isDelivering = false
     }
   }
 
@@ -183,16 +195,47 @@ export class Read {
     if (this.active) this.onEnd(Cause.die(defect))
   }
 
-  private stocked(batch: Batch, { now, onDecode }: StockWatcher): Batch {
-    const { stock } = this
-    const upTo = (stock.delivered += batch.bytes)
-    const messages = Effect.suspend(() => {
-      stock.decoded = Math.max(stock.decoded, upTo)
-      stock.decodedAt = now()
-      if (this.active) onDecode(this)
-      return batch.messages
-    })
-    return { ...batch, messages }
+  private flush(): void {
+    for (let batch = this.held[0]; batch !== undefined; batch = this.held[0]) {
+      if (!("next" in batch)) return this.fail(batch)
+      if (batch.count > 0 && this.room <= 0) return
+      this.held.shift()
+      this.hold(-batch.bytes)
+      this.last = { caughtUp: batch.caughtUp, highWaterMark: batch.highWaterMark }
+      this.delivered = [this.delivered[1], { offset: batch.next, epoch: batch.epoch, topicId: this.place.topicId }]
+      this.receiver.deliver(batch)
+    }
+  }
+
+  private hold(bytes: number): void {
+    this.heldBytes += bytes
+    this.host.spareBytes -= bytes
+  }
+
+  private dropHeld(): void {
+    this.held.length = 0
+    this.hold(-this.heldBytes)
+  }
+
+  /** Gives up what was not delivered, to fetch it again when there is room. */
+  private rewind(): void {
+    this.dropHeld()
+    this.place = this.delivered[1]
+  }
+
+  private onDemand(): void {
+    const { buffered } = this.receiver.demand!
+    if (buffered < this.buffered) this.finishedAt = this.host.now()
+    this.buffered = buffered
+    if (this.isDelivering) return
+    // The owner may be in the middle of its own bookkeeping.
+    if (this.held.length > 0 && this.room > 0) queueMicrotask(() => this.resume())
+    else this.host.onDemand(this)
+  }
+
+  private resume(): void {
+    this.deliver([])
+    if (this.active) this.host.onDemand(this)
   }
 
   private stuck(): KafkaError.KafkaError {

@@ -76,6 +76,6 @@ export const make = (settings: Settings): Io<Port["reader"]> =>
         ),
         (made) => Effect.sync(() => made.close())
       )
-      return { read: (of, from, { deliver }) => router.read(of, from.offset, deliver) }
+      return { read: (of, from, receiver) => router.read(of, from.offset, receiver) }
     })
   })

@@ -17,27 +17,26 @@ export type Asked = Map<string, Map<number, { readonly read: Read; readonly offs
 export interface Request {
   readonly topics: Array<fetchV13.FetchRequestTopic>
   readonly asked: Asked
-  /** False if it leaves a read out, or if a new read is owed word that it is caught up. */
+  /** False if a backlog did not fit, or if a new read is owed word that it is caught up. */
   readonly mayPark: boolean
   /** Whether the broker is known to have records for it. */
   readonly hasBacklog: boolean
 }
 
 /** Takes the reads in the order given, which is that in which the broker fills its response. */
-export const compose = (reads: ReadonlySet<Read>, limits: Limits, isStocked: (read: Read) => boolean): Request => {
+export const compose = (reads: ReadonlySet<Read>, limits: Limits, isDue: (read: Read) => boolean): Request => {
   const topics: Request["topics"] = []
   const asked: Asked = new Map()
   let mayPark = true
   let hasBacklog = false
   let expectedBytes = 0
-  // A Fetch that leaves a read out does not wait, so without a backlog to bring it would spin.
-  const mayLeaveOut = [...reads].some((read) => read.behind && !isStocked(read))
   for (const read of reads) {
+    if (!isDue(read)) continue
     const wantedBytes = read.wantedBytes(limits.share, limits.partition)
     const dueBytes = Math.min(wantedBytes, read.backlogBytes)
     // Naming a partition costs the broker a look at its log, even when the response has no room left for it.
     const lacksRoom = dueBytes > 0 && expectedBytes > 0 && expectedBytes + dueBytes > limits.response
-    if (lacksRoom || (mayLeaveOut && isStocked(read))) {
+    if (lacksRoom) {
       mayPark = false
       continue
     }

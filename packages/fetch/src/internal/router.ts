@@ -1,14 +1,14 @@
 /** Keeps each read with the Fetcher of its partition's leader. */
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch, Io, ReaderOptions } from "@effect-sarama/core/Port"
+import type { Io, ReaderOptions, Receiver } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import { codeName, type Failure, outOfRange, refusal, unknownTopic } from "./failures.ts"
 import { Fetcher, type Owner } from "./fetcher.ts"
 import { type Address, addressLabel, type Link } from "./link.ts"
 import { type Leader, type Metadata, unknownPartitionCode, type Verdict } from "./metadata.ts"
-import { Read, type Stop } from "./read.ts"
+import { type Host, Read, type Stop } from "./read.ts"
 import type { Limits } from "./request.ts"
 import type { Cancel, Runtime } from "./runtime.ts"
 import type { Tuning } from "./tuning.ts"
@@ -44,6 +44,7 @@ export class Router implements Owner {
   private lookUp: { readonly at: number; readonly cancel: Cancel } | "running" | undefined
   private lookedUpAt: number
   private closed = false
+  private readonly host: Host
 
   constructor(
     options: ReaderOptions,
@@ -58,17 +59,22 @@ export class Router implements Owner {
     this.metadata = metadata
     this.open = open
     this.lookedUpAt = runtime.now()
+    this.host = {
+      now: runtime.now,
+      spareBytes: options.maxBufferBytes,
+      onDemand: (read) => read.leader && this.fetchers.get(addressLabel(read.leader.address))?.wake(read)
+    }
     this.patrol()
   }
 
-  read({ partition, topic }: TopicPartition, from: number, deliver: (batch: Batch) => void): Io<never> {
+  read({ partition, topic }: TopicPartition, from: number, receiver: Receiver): Io<never> {
     return Effect.callback<never, KafkaError.KafkaError>((resume) => {
       if (this.closed) return resume(Effect.fail(closedError()))
       const of = { topic, partition }
       const key = label(of)
       const replaced = this.reads.get(key)
       if (replaced !== undefined) this.stop(replaced)
-      const read: Read = new Read(of, from, this.stops.get(key), deliver, (cause) => {
+      const read: Read = new Read(of, from, this.stops.get(key), receiver, this.host, (cause) => {
         this.stop(read)
         // Whoever reads next has been told, and has chosen an offset in the new log.
         if (isOutOfRange(cause)) this.stops.delete(key)
@@ -112,7 +118,7 @@ export class Router implements Owner {
 
   private stop(read: Read): void {
     if (!read.active) return
-    read.active = false
+    read.close()
     this.detach(read)
     this.reads.delete(label(read.of))
     this.stops.set(label(read.of), read.stop)
