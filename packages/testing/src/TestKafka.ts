@@ -109,6 +109,12 @@ export interface Service {
   readonly compact: (topic: string) => Io<void>
   /** Deletes the messages before each offset, as retention does. */
   readonly deleteRecords: (before: ReadonlyArray<PartitionOffset>) => Io<void>
+  /** Elects a new leader cleanly: the leader epoch rises, and nothing is lost. */
+  readonly electLeader: (of: TopicPartition) => Io<void>
+  /** Elects a new leader uncleanly: the messages from `offset` on are lost, and new ones take their offsets. */
+  readonly truncate: (at: PartitionOffset) => Io<void>
+  /** Deletes a topic, with every group's offsets in it, and makes it again empty, with a new id. */
+  readonly recreateTopic: (topic: string) => Io<void>
 }
 
 /** The controls of the cluster that `layer` provides. */

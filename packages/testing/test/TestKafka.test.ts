@@ -1,4 +1,5 @@
 import { KafkaError, Producer } from "@effect-sarama/core"
+import { Demand } from "@effect-sarama/core/internal/shared/demand"
 import type * as Port from "@effect-sarama/core/Port"
 import { TestKafka } from "@effect-sarama/testing"
 import { describe, expect, it } from "@effect/vitest"
@@ -108,6 +109,23 @@ describe("readers", () => {
       expect(seen).toEqual(["first 0", "second 4", "third 4", "third 5"])
     }))
 
+  test("deliver and fetch only while the demand has room", (kafka) =>
+    Effect.gen(function* () {
+      yield* kafka.produce("orders", numbered(3))
+      const demand = new Demand(0)
+      const seen: Array<number> = []
+      const deliver = (batch: Port.Batch) => {
+        seen.push(batch.from)
+        demand.set(0, batch.bytes)
+      }
+      yield* started((yield* openReader({ partitionFetchBytes: 1 })).read(at(0), { offset: 0 }, { deliver, demand }))
+      yield* TestClock.adjust("1 hour")
+      expect([seen, (yield* kafka.requests).fetch]).toEqual([[], 0])
+      demand.set(1, 0)
+      yield* settle
+      expect(seen).toEqual([0])
+    }))
+
   test("send one fetch for each maxWait and each answer, and none without partitions", (kafka) =>
     Effect.gen(function* () {
       const fetches = Effect.map(kafka.requests, (counts) => counts.fetch)
@@ -128,7 +146,82 @@ describe("readers", () => {
     }))
 })
 
+describe("places", () => {
+  const placeAtEnd = Effect.map(readAll("orders", 0), ({ batches }) => batches.at(-1)!.place)
+
+  test("stay valid through a clean election, where a batch ends", (kafka) =>
+    Effect.gen(function* () {
+      yield* kafka.produce("orders", numbered(2))
+      const place = yield* placeAtEnd
+      expect(place).toEqual({
+        offset: 2,
+        topicId: expect.stringMatching(/^[\w-]{22}$/),
+        previous: { offset: 1, leaderEpoch: 0 }
+      })
+      yield* kafka.electLeader(at(0))
+      yield* kafka.produce("orders", numbered(2))
+      expect((yield* readAll("orders", place)).offsets).toEqual([2, 3])
+      expect((yield* readAll("orders", 0)).batches).toMatchObject([
+        { next: 2, leaderEpoch: 0, caughtUp: false },
+        { next: 4, leaderEpoch: 1, caughtUp: true }
+      ])
+    }))
+
+  for (const [name, cut] of [
+    ["a truncation", (kafka: TestKafka.Service) => kafka.truncate(at(2))],
+    ["the topic was made again", (kafka: TestKafka.Service) => kafka.recreateTopic("orders")]
+  ] as const) {
+    test(`are out of range after ${name}, though the log has grown past them`, (kafka) =>
+      Effect.gen(function* () {
+        yield* kafka.produce("orders", numbered(4))
+        const place = yield* placeAtEnd
+        const demand = new Demand()
+        const running = yield* started((yield* openReader()).read(at(0), { offset: 4 }, { deliver: () => {}, demand }))
+        demand.set(0, 0)
+        yield* Effect.andThen(cut(kafka), kafka.produce("orders", numbered(9)))
+        demand.set(1, 0)
+        expect(yield* reasonOf(Fiber.join(running))).toBe("OutOfRange")
+        expect(yield* reasonOf(readAll("orders", place))).toBe("OutOfRange")
+      }))
+  }
+
+  test("stay valid below a truncation, and when the previous record is gone", (kafka) =>
+    Effect.gen(function* () {
+      yield* kafka.produce("orders", numbered(2))
+      const place = yield* placeAtEnd
+      yield* kafka.produce("orders", numbered(2))
+      yield* Effect.andThen(kafka.truncate(at(2)), kafka.produce("orders", numbered(1)))
+      expect((yield* readAll("orders", place)).offsets).toEqual([2])
+      yield* kafka.deleteRecords([at(2)])
+      expect((yield* readAll("orders", place)).offsets).toEqual([2])
+    }))
+
+  test("committed by a group go with a topic that is made again, but not with a truncation", (kafka) =>
+    Effect.gen(function* () {
+      yield* (yield* openAdmin).setOffsets("billing", [at(3), at(1, "wide")])
+      yield* Effect.andThen(kafka.recreateTopic("orders"), kafka.truncate(at(0, "wide")))
+      expect(yield* kafka.committed("billing")).toEqual([{ topic: "wide", partition: 0, offset: 1 }])
+    }))
+})
+
 describe("faults", () => {
+  test("tell a read of an outage and of a silent broker, and of the end of each", (kafka) =>
+    Effect.gen(function* () {
+      const heard: Array<string | undefined> = []
+      const onOutage = (error: KafkaError.KafkaError | undefined) => heard.push(error?.reason._tag)
+      yield* started((yield* openReader()).read(at(0), { offset: 0 }, { deliver: () => {}, onOutage }))
+      for (const step of [
+        kafka.down,
+        kafka.up,
+        Effect.andThen(kafka.delayNext("fetch", "1 minute"), kafka.produce("orders", numbered(1))),
+        TestClock.adjust("11 seconds"),
+        TestClock.adjust("1 minute")
+      ]) {
+        yield* Effect.andThen(step, settle)
+      }
+      expect(heard).toEqual(["Unreachable", undefined, "TimedOut", undefined])
+    }))
+
   test("fail as many requests as asked, with or without their effect", (kafka) =>
     Effect.gen(function* () {
       const { port } = yield* join()
@@ -220,6 +313,8 @@ describe("an impossible request says what is wrong", () => {
     ["joined group biling", (kafka) => kafka.awaitCaughtUp("biling")],
     ["has 2 members, not 3", (kafka) => kafka.awaitStable("billing", { members: 3 })],
     ["The cluster is down", (kafka) => Effect.andThen(kafka.down, kafka.awaitStable("billing"))],
+    ["offset must be", (kafka) => kafka.truncate(at(9))],
+    ["orders/4 does not exist", (kafka) => kafka.electLeader({ topic: "orders", partition: 4 })],
     ["kind must be one of", (kafka) => kafka.failNext("join" as never)]
   ]
   for (const [message, act] of cases) {

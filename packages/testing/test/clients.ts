@@ -84,7 +84,7 @@ export const openReader = (options: Partial<Port.ReaderOptions> = {}) =>
 /** Reads from an offset until a batch is caught up at or after `until`. */
 export const readAll = Effect.fnUntraced(function* (
   topic: string,
-  from: number,
+  from: number | Port.Place,
   options: Partial<Port.ReaderOptions> = {},
   until = 0
 ) {
@@ -96,11 +96,9 @@ export const readAll = Effect.fnUntraced(function* (
     const messages = (yield* Effect.forEach(batches, (batch) => batch.messages)).flat()
     return { batches, messages, offsets: messages.map((message) => message.offset), next: batches.at(-1)!.next }
   })
-  const reading = reader.read(
-    { topic, partition: 0 },
-    { offset: from },
-    { deliver: (batch) => Queue.offerUnsafe(queue, batch) }
-  )
+  const reading = reader.read({ topic, partition: 0 }, typeof from === "number" ? { offset: from } : from, {
+    deliver: (batch) => Queue.offerUnsafe(queue, batch)
+  })
   return yield* Effect.raceFirst(reading, collect)
 }, Effect.scoped)
 

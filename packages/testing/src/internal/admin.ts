@@ -5,12 +5,11 @@ import * as Effect from "effect/Effect"
 import type { Cluster } from "./cluster.ts"
 import { closedClient, Connection } from "./network.ts"
 import type { Kind } from "./requests.ts"
-import { outOfRange } from "./topics.ts"
 
 /** Deletes the messages before each offset, or none if one is past the end of its log. */
 export const deleteRecords = (cluster: Cluster, before: ReadonlyArray<Partition.PartitionOffset>): void => {
   const cuts = before.map((cut) => ({ log: cluster.topics.log(cut), offset: cut.offset }))
-  for (const { log, offset } of cuts) if (offset > log.end) throw outOfRange(log, offset)
+  for (const { log, offset } of cuts) if (offset > log.end) throw log.outOfRange(offset)
   for (const { log, offset } of cuts) log.deleteBefore(offset)
 }
 
@@ -24,7 +23,31 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
       closed ? Effect.fail(closedClient()) : new Connection(cluster.network).request(kind, perform)
     )
 
+  const requireEmpty = (groupId: string, before: string) => {
+    if ((groups.get(groupId)?.seats.size ?? 0) === 0) return
+    throw KafkaError.make({
+      _tag: "GroupNotEmpty",
+      message: `Group ${groupId} has members. Stop them before ${before}.`
+    })
+  }
+
+  const more = {
+    listTopics: request("admin", () => topics.names),
+    describeTopic: (name: string) =>
+      request("admin", () => {
+        const { id, logs } = topics.get(name)
+        const partitions = logs.map(({ partition }) => ({ partition, leader: 1, replicas: [1], inSyncReplicas: [1] }))
+        return { name, id, partitions }
+      }),
+    deleteGroup: (groupId: string) =>
+      request("admin", () => {
+        requireEmpty(groupId, "deleting it")
+        groups.get(groupId)?.delete()
+      })
+  }
+
   const client: Port.Admin = {
+    ...more,
     requireTopics: (names) => request("admin", () => names.forEach((name) => topics.get(name))),
     partitionCount: (topic) => request("admin", () => topics.get(topic).logs.length),
     createTopic: (spec) => request("admin", () => topics.create(spec)),
@@ -45,17 +68,14 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
         })
       ),
     listGroups: request("admin", () =>
-      Array.from(groups.values(), (group) => {
-        const { groupId, protocol, state } = group.describe()
-        return { groupId, state, protocol }
-      })
+      [...groups.values()]
+        .filter((group) => group.exists)
+        .map((group) => {
+          const { groupId, protocol, state } = group.describe()
+          return { groupId, state, protocol }
+        })
     ),
-    describeGroup: (groupId) =>
-      request(
-        "admin",
-        () =>
-          groups.get(groupId)?.describe() ?? { groupId, state: "Dead", protocol: "classic", assignor: "", members: [] }
-      ),
+    describeGroup: (groupId) => request("admin", () => cluster.group(groupId).describe()),
     committed: (groupId, partitions) =>
       Effect.flatMap(
         request("lookup", () => partitions && new Set(partitions.map(Partition.label))),
@@ -68,10 +88,8 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
       ),
     setOffsets: (groupId, offsets) =>
       request("admin", () => {
-        const group = cluster.group(groupId)
-        if (group.seats.size === 0) return group.commit(offsets)
-        const message = `Group ${groupId} has members. Stop them before setting its offsets.`
-        throw KafkaError.make({ _tag: "GroupNotEmpty", message })
+        requireEmpty(groupId, "setting its offsets")
+        cluster.group(groupId).commit(offsets)
       })
   }
   return {

@@ -53,6 +53,12 @@ export class Cluster {
     return this.groups.getOrInsertComputed(id, () => new Group(this, id))
   }
 
+  recreateTopic(name: string): void {
+    this.topics.recreate(name)
+    for (const group of this.groups.values()) group.offsets.delete(name)
+    this.changes.notify()
+  }
+
   /** `member-1`, `member-2` and so on. */
   name(prefix: string): string {
     const number = (this.named.get(prefix) ?? 0) + 1

@@ -1,6 +1,7 @@
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Io } from "@effect-sarama/core/Port"
 import * as Producer from "@effect-sarama/core/Producer"
 import * as Effect from "effect/Effect"
@@ -47,6 +48,10 @@ export const make = (cluster: Cluster): TestKafka.Service => {
   const { network, topics } = cluster
   const backstage = cluster.backstage()
   const topicOf = (name: string) => topics.get(Check.topic("topic", name))
+  const logOf = (of: TopicPartition) => {
+    if (!Predicate.isObject(of)) throw Check.expected("partition", "an object such as { topic, partition }", of)
+    return topics.log({ topic: Check.topic("topic", of.topic), partition: Check.integer("partition", of.partition, 0) })
+  }
   const groupOf = (groupId: string) => cluster.groups.get(Check.id("groupId", groupId))
   const kindOf = (kind: TestKafka.RequestKind) => Check.oneOf("kind", kind, Faults.kinds)
 
@@ -153,6 +158,16 @@ export const make = (cluster: Cluster): TestKafka.Service => {
         for (const log of topicOf(topic).logs) log.compact()
       }),
 
-    deleteRecords: (before) => Check.run(() => deleteRecords(cluster, Check.partitionOffsets("before", before)))
+    deleteRecords: (before) => Check.run(() => deleteRecords(cluster, Check.partitionOffsets("before", before))),
+
+    electLeader: (of) => Check.run(() => logOf(of).electLeader()),
+
+    truncate: (at) =>
+      Check.run(() => {
+        const log = logOf(at)
+        log.truncate(Check.integer("offset", at.offset, log.start, log.end))
+      }),
+
+    recreateTopic: (topic) => Check.run(() => cluster.recreateTopic(Check.topic("topic", topic)))
   }
 }

@@ -57,6 +57,8 @@ export class Group {
   /** Under KIP-848, members that wait for their `instanceId` to come free. */
   readonly queued: Map<Peer, Cancel> = new Map()
   protocol: Protocol = defaultProtocol
+  /** False until a member joins or an offset is written, and again once the group is deleted. */
+  exists = false
   private readonly cluster: Cluster
   private readonly taken = new Set<Log>()
   private readonly wake: () => void
@@ -98,6 +100,7 @@ export class Group {
       }
     } else if (twin !== undefined && twin.silence?.why !== "away") return this.queue(peer)
     if (twin !== undefined) return this.replace(twin, peer)
+    this.exists = true
     this.seats.set(peer, {
       peer,
       owned: new Set(),
@@ -156,6 +159,7 @@ export class Group {
       const message = `The metadata for ${Partition.label(commit)} is longer than the broker's limit of ${maxMetadataLength} characters.`
       throw KafkaError.make({ _tag: "InvalidConfig", field: "metadata", message })
     })
+    this.exists = true
     return commits.map((commit, at) => this.offsets.propose(logs[at]!, commit))
   }
 
@@ -163,11 +167,17 @@ export class Group {
     for (const written of this.propose(commits)) this.offsets.settle(written, true)
   }
 
+  delete(): void {
+    this.exists = false
+    this.protocol = defaultProtocol
+    this.offsets.delete()
+  }
+
   describe(): GroupDetails {
     const empty = this.seats.size === 0
     return {
       groupId: this.id,
-      state: empty ? "Empty" : this.stable ? "Stable" : "Rebalancing",
+      state: !this.exists ? "Dead" : empty ? "Empty" : this.stable ? "Stable" : "Rebalancing",
       protocol: this.protocol.name,
       assignor: empty && this.protocol.name === "classic" ? "" : this.protocol.assignor,
       members: Array.from(this.seats.values(), ({ owned, peer }) => ({

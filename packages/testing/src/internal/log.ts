@@ -1,6 +1,8 @@
 import * as Check from "@effect-sarama/core/internal/shared/check"
+import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Isolation, Message } from "@effect-sarama/core/Message"
-import type { TopicPartition } from "@effect-sarama/core/Partition"
+import { label, type TopicPartition } from "@effect-sarama/core/Partition"
+import type { Place } from "@effect-sarama/core/Port"
 
 /** The part of a record that the log stores as it came. */
 export type Content = Pick<Message, "key" | "value" | "headers">
@@ -13,6 +15,7 @@ export interface Writer {
 /** A stored record. */
 export interface Entry extends Content {
   readonly offset: number
+  readonly leaderEpoch: number
   readonly timestamp: number
   readonly bytes: number
   readonly writer: Writer | undefined
@@ -54,6 +57,10 @@ export class Log implements TopicPartition {
   readonly partition: number
   /** Called when a reader may have something new to see. */
   readonly watchers: Set<() => void> = new Set()
+  /** The offset at which each truncation cut the log; making the topic again cuts it at 0. */
+  readonly cuts: Array<number> = []
+  topicId: string
+  leaderEpoch = 0
   start = 0
   end = 0
   deleted = false
@@ -61,9 +68,10 @@ export class Log implements TopicPartition {
   // The first offset of each open transaction, oldest first.
   private readonly open = new Map<Writer, number>()
 
-  constructor(topic: string, partition: number) {
+  constructor(topic: string, partition: number, topicId: string) {
     this.topic = topic
     this.partition = partition
+    this.topicId = topicId
   }
 
   /** The high-water mark, or under `read_committed` the last stable offset. */
@@ -77,14 +85,15 @@ export class Log implements TopicPartition {
     const offset = this.end++
     if (writer !== undefined && !this.open.has(writer)) this.open.set(writer, offset)
     const { headers, key, value } = content
-    this.entries.push({ offset, timestamp, key, value, headers, bytes: sizeOf(content), writer })
+    const { leaderEpoch } = this
+    this.entries.push({ offset, leaderEpoch, timestamp, key, value, headers, bytes: sizeOf(content), writer })
     this.changed()
     return offset
   }
 
-  /** Writes the marker that ends a transaction. */
+  /** Writes the marker that ends a transaction, unless all its records were cut off. */
   seal(writer: Writer): void {
-    this.open.delete(writer)
+    if (!this.open.delete(writer)) return
     this.end++
     this.changed()
   }
@@ -103,6 +112,41 @@ export class Log implements TopicPartition {
       bytes += entry.bytes
     }
     return { entries, next: Math.max(from, limit), bytes }
+  }
+
+  /** A slice whose records have one leader epoch. */
+  fetch(from: number, maxBytes: number, isolation: Isolation): Slice {
+    const slice = this.slice(from, maxBytes, isolation)
+    const epoch = slice.entries[0]?.leaderEpoch
+    if (epoch === slice.entries.at(-1)?.leaderEpoch) return slice
+    const entries = slice.entries.filter((entry) => entry.leaderEpoch === epoch)
+    const bytes = entries.reduce((sum, entry) => sum + entry.bytes, 0)
+    return { entries, next: slice.entries[entries.length]!.offset, bytes }
+  }
+
+  /** Throws `OutOfRange` unless the place is in this log. A running read also hears of each cut after `cutsSeen`. */
+  check({ offset, previous, topicId }: Place, isolation: Isolation, cutsSeen: number = this.cuts.length): void {
+    if (this.deleted || (topicId ?? this.topicId) !== this.topicId) {
+      throw this.outOfRange(offset, "whose topic was deleted and made again")
+    }
+    if (offset < this.start || offset > this.end) throw this.outOfRange(offset)
+    const entry = previous && this.entries[this.indexOf(previous.offset)]
+    const isReplaced =
+      entry !== undefined &&
+      entry.offset === previous?.offset &&
+      entry.leaderEpoch !== previous.leaderEpoch &&
+      isVisible(entry, isolation)
+    if (isReplaced || this.cuts.slice(cutsSeen).some((cut) => cut < offset)) {
+      throw this.outOfRange(offset, "whose log was truncated below that offset and has grown again")
+    }
+  }
+
+  outOfRange(
+    offset: number,
+    why: string = `which starts at ${this.start} and ends at ${this.end}`
+  ): KafkaError.KafkaError {
+    const message = `Offset ${offset} is not in ${label(this)}, ${why}.`
+    return KafkaError.make({ _tag: "OutOfRange", topic: this.topic, partition: this.partition, offset, message })
   }
 
   /** A message that its receiver may change without harm to the log. */
@@ -133,6 +177,28 @@ export class Log implements TopicPartition {
     }
     const kept = new Set(latest.values())
     this.entries = this.entries.filter((entry) => entry.offset >= stable || kept.has(entry))
+  }
+
+  electLeader(): void {
+    this.leaderEpoch++
+  }
+
+  /** An unclean election: the new leader has nothing from this offset on. */
+  truncate(offset: number): void {
+    this.entries.length = this.indexOf(offset)
+    for (const [writer, first] of this.open) if (first >= offset) this.open.delete(writer)
+    this.end = offset
+    this.electLeader()
+    this.cuts.push(offset)
+    this.changed()
+  }
+
+  /** Becomes the empty partition of a new topic with the same name. */
+  recreate(topicId: string): void {
+    this.truncate(0)
+    this.topicId = topicId
+    this.start = 0
+    this.leaderEpoch = 0
   }
 
   delete(): void {

@@ -24,7 +24,7 @@ export class Member implements Peer {
   private readonly connection: Connection
   private readonly heartbeats: Pulse
   private readonly signal: Signal
-  private readonly claims = new Map<string, { readonly log: Log; mark: number | undefined }>()
+  private readonly claims = new Map<string, { readonly log: Log; mark: number | undefined; cutsSeen: number }>()
   private events: Array<Port.MemberEvent> = []
   private failure: KafkaError.KafkaError | undefined
   private cancelOutage: Cancel | undefined
@@ -72,6 +72,7 @@ export class Member implements Peer {
           const claim = this.claims.get(Partition.label(of))
           if (claim === undefined) return
           claim.mark = next
+          claim.cutsSeen = claim.log.cuts.length
           cluster.marks++
           if (next >= claim.log.limit("read_committed")) cluster.changes.notify()
         }
@@ -88,9 +89,10 @@ export class Member implements Peer {
     return this.settled && this.events.length === 0 && this.standing === "member" && this.cancelNotice === undefined
   }
 
-  /** The next offset to handle in a partition that it claims. */
+  /** The next offset to handle in a partition that it claims, unless the log has since been cut below that. */
   markOf(log: Log): number | undefined {
-    return this.claims.get(Partition.label(log))?.mark
+    const { cutsSeen, mark } = this.claims.get(Partition.label(log)) ?? {}
+    return mark === undefined || mark > log.end || log.cuts.slice(cutsSeen).some((cut) => cut < mark) ? undefined : mark
   }
 
   /** Why a commit would be refused, if it would. */
@@ -100,7 +102,7 @@ export class Member implements Peer {
   }
 
   assigned(logs: ReadonlyArray<Log>): void {
-    for (const log of logs) this.claims.set(Partition.label(log), { log, mark: undefined })
+    for (const log of logs) this.claims.set(Partition.label(log), { log, mark: undefined, cutsSeen: 0 })
     this.push({ _tag: "Assigned", partitions: partitionsOf(logs) })
   }
 

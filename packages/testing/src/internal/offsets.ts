@@ -27,10 +27,17 @@ export class Offsets {
 
   /** As on a broker, the offset written last wins, even over a transaction that ends later. */
   settle(written: Written, committed: boolean): void {
-    this.pending.delete(written)
-    if (!committed || written.order < (this.stored.get(written.log)?.order ?? -1)) return
+    if (!this.pending.delete(written) || !committed || written.order < (this.stored.get(written.log)?.order ?? -1))
+      return
     this.stored.set(written.log, written)
     this.onStored?.(written.commit)
+  }
+
+  /** Drops the offsets of one topic or of all, those of open transactions too. */
+  delete(topic?: string): void {
+    for (const log of this.stored.keys()) if (log.topic === (topic ?? log.topic)) this.stored.delete(log)
+    for (const written of this.pending)
+      if (written.log.topic === (topic ?? written.log.topic)) this.pending.delete(written)
   }
 
   /** Whether an open transaction may still replace the offset of a partition with one of these labels. */

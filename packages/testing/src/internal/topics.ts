@@ -4,6 +4,7 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { MemberOptions } from "@effect-sarama/core/Port"
 import * as Predicate from "effect/Predicate"
+import { hash } from "node:crypto"
 import { Log } from "./log.ts"
 
 /** The most partitions that a topic may have; a broker refuses to create more at once. */
@@ -11,6 +12,7 @@ const maxPartitions = 10_000
 
 /** A topic and its partitions. */
 export interface Topic {
+  id: string
   readonly logs: Array<Log>
   readonly config: Readonly<Record<string, string>>
   /** How many records have been spread over the partitions for want of a key. */
@@ -20,16 +22,21 @@ export interface Topic {
 /** The cluster's topics. Methods throw a `KafkaError` where a broker would answer with one. */
 export class Topics {
   private readonly byName = new Map<string, Topic>()
+  private readonly timesMade = new Map<string, number>()
   private readonly changed: () => void
 
   constructor(changed: () => void) {
     this.changed = changed
   }
 
+  get names(): Array<string> {
+    return [...this.byName.keys()]
+  }
+
   get(name: string): Topic {
     const topic = this.byName.get(name)
     if (topic !== undefined) return topic
-    const known = [...this.byName.keys()].slice(0, 10).join(", ") || "none"
+    const known = this.names.slice(0, 10).join(", ") || "none"
     const message = `Topic ${name} does not exist. Create it, or name it in the topics of TestKafka.layer (there are: ${known}).`
     throw KafkaError.make({ _tag: "UnknownTopic", topic: name, message })
   }
@@ -45,7 +52,7 @@ export class Topics {
   /** The names of the existing topics that a subscription takes. */
   matching(subscription: MemberOptions["topics"]): ReadonlyArray<string> {
     return subscription instanceof RegExp
-      ? [...this.byName.keys()].filter((name) => subscription.test(name))
+      ? this.names.filter((name) => subscription.test(name))
       : subscription.filter((name) => this.byName.has(name))
   }
 
@@ -53,15 +60,15 @@ export class Topics {
   create(spec: TopicSpec): boolean {
     if (this.byName.has(spec.name)) return false
     Check.integer("partitions", spec.partitions, 1, maxPartitions)
-    this.byName.set(spec.name, { logs: [], config: { ...spec.config }, keyless: 0 })
+    this.byName.set(spec.name, { id: this.nextId(spec.name), logs: [], config: { ...spec.config }, keyless: 0 })
     this.grow(spec.name, spec.partitions)
     return true
   }
 
   grow(name: string, partitions: number): void {
-    const { logs } = this.get(name)
+    const { id, logs } = this.get(name)
     Check.integer("partitions", partitions, logs.length + 1, maxPartitions)
-    while (logs.length < partitions) logs.push(new Log(name, logs.length))
+    while (logs.length < partitions) logs.push(new Log(name, logs.length, id))
     this.changed()
   }
 
@@ -70,17 +77,21 @@ export class Topics {
     this.byName.delete(name)
     this.changed()
   }
-}
 
-/** The error for an offset that is not in a log. */
-export const outOfRange = (log: Log, offset: number): KafkaError.KafkaError =>
-  KafkaError.make({
-    _tag: "OutOfRange",
-    topic: log.topic,
-    partition: log.partition,
-    offset,
-    message: `Offset ${offset} is not in ${Partition.label(log)}, which starts at ${log.start} and ends at ${log.end}.`
-  })
+  /** Deletes a topic and makes it again so quickly that no group sees it missing. */
+  recreate(name: string): void {
+    const topic = this.get(name)
+    topic.id = this.nextId(name)
+    for (const log of topic.logs) log.recreate(topic.id)
+  }
+
+  // The same in every run, so that a simulation replays exactly.
+  private nextId(name: string): string {
+    const times = (this.timesMade.get(name) ?? 0) + 1
+    this.timesMade.set(name, times)
+    return hash("sha256", `${name}/${times}`, "buffer").toString("base64url", 0, 16)
+  }
+}
 
 /** The option `topics`, validated: names and their numbers of partitions. */
 export const topicsOf = (topics: Readonly<Record<string, number>>): Map<string, number> => {

@@ -41,10 +41,10 @@ export const letJoin = (cluster: Cluster): Effect.Effect<void> =>
 
 /** Says that a group has no running member, and why as far as is known. */
 export const noMember = (cluster: Cluster, groupId: string): string => {
-  if (cluster.groups.has(groupId)) {
+  if (cluster.groups.get(groupId)?.exists) {
     return `Group ${groupId} has no running member. If it had one, that has left or failed: join its fiber to see why.`
   }
-  const known = [...cluster.groups.keys()].join(", ") || "none"
+  const known = [...cluster.groups.values()].flatMap((group) => (group.exists ? group.id : [])).join(", ") || "none"
   return `No member has joined group ${groupId} (the groups are: ${known}). Check the name, and that its consume is running and has not failed.`
 }
 
