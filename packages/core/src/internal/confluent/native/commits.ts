@@ -63,7 +63,7 @@ export const make = (consumer: Consumer, groupId: string, refusal: () => KafkaEr
     }
   }
 
-  const commitTopic = (offsets: ReadonlyArray<Port.Commit>): Port.Io<void> =>
+  const commit = (offsets: ReadonlyArray<Port.Commit>): Port.Io<void> =>
     within(
       Effect.callback<void, KafkaError>((resume) => {
         const error = refuse(offsets)
@@ -78,16 +78,7 @@ export const make = (consumer: Consumer, groupId: string, refusal: () => KafkaEr
     )
 
   return {
-    // librdkafka reports success unless every partition of a request fails, and the broker refuses topic by topic.
-    commit: Effect.fnUntraced(function* (offsets) {
-      const refusals: Array<KafkaError> = []
-      const isOfTopic = ({ reason }: KafkaError): boolean =>
-        reason._tag === "UnknownTopic" || reason._tag === "NotAuthorized"
-      for (const ofTopic of Map.groupBy(offsets, ({ topic }) => topic).values()) {
-        yield* Effect.catchIf(commitTopic(ofTopic), isOfTopic, (error) => Effect.sync(() => refusals.push(error)))
-      }
-      if (refusals.length > 0) return yield* Effect.fail(refusals[0]!)
-    }),
+    commit,
     settle: (code) => {
       if (out === undefined) return
       const { request, timer } = out
