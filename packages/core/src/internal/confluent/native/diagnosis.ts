@@ -16,7 +16,7 @@ const refusals: ReadonlyArray<Symptom> = [
   [
     /certificate verify failed/,
     "TlsFailed",
-    "The broker's certificate is not trusted, or not for its host name. Check tls.ca"
+    "The broker's certificate is not trusted, or not for its host name. Check tls.ca, or tls.verifyHostname"
   ],
   [
     /alert (bad certificate|certificate \w+|unknown ca)/,

@@ -1,7 +1,7 @@
 /** librdkafka's settings for each kind of client. */
 import * as Redacted from "effect/Redacted"
 import * as Check from "../../shared/check.ts"
-import type { Sasl, Settings, Tls } from "../../../Connection.ts"
+import type { Sasl, Settings } from "../../../Connection.ts"
 import type * as Port from "../../../Port.ts"
 import * as Brokers from "../../brokers.ts"
 import type { Binding, Properties } from "./binding.ts"
@@ -18,7 +18,8 @@ const reserved: ReadonlyArray<readonly [names: string, option?: string]> = [
   ["client.id", "clientId"],
   ["security.protocol", "tls or sasl"],
   ["ssl.ca.pem ssl.certificate.pem ssl.key.pem ssl.key.password", "tls"],
-  ["enable.ssl.certificate.verification ssl.endpoint.identification.algorithm", "tls.verify"],
+  ["enable.ssl.certificate.verification", "tls.verify"],
+  ["ssl.endpoint.identification.algorithm", "tls.verifyHostname"],
   ["sasl.mechanism sasl.mechanisms sasl.username sasl.password sasl.oauthbearer.method", "sasl"],
   ["group.id", "groupId"],
   ["group.instance.id", "instanceId"],
@@ -68,9 +69,16 @@ export const checkRaw = (binding: Binding, raw: Properties): void => {
   }
 }
 
-const tlsProperties = ({ ca, cert, key, passphrase, verify }: Tls): Properties => ({
-  "enable.ssl.certificate.verification": verify !== false,
-  "ssl.endpoint.identification.algorithm": verify === false ? "none" : "https",
+const tlsProperties = ({
+  ca,
+  cert,
+  key,
+  passphrase,
+  verify,
+  verifyHostname
+}: NonNullable<Settings["tls"]>): Properties => ({
+  "enable.ssl.certificate.verification": verify,
+  "ssl.endpoint.identification.algorithm": verifyHostname ? "https" : "none",
   ...(ca && { "ssl.ca.pem": ca }),
   ...(cert && { "ssl.certificate.pem": cert }),
   ...(key && { "ssl.key.pem": Redacted.value(key) }),
@@ -83,9 +91,10 @@ const saslProperties = (sasl: Sasl): Properties => ({
 })
 
 /** A client's own properties, on top of those that all share; raw ones come last. */
-export const complete = ({ brokers, clientId, tls, sasl, rdkafka }: Settings, own: Properties): Properties => ({
+export const complete = ({ brokers, clientId, rack, tls, sasl, rdkafka }: Settings, own: Properties): Properties => ({
   "bootstrap.servers": Brokers.format(brokers),
   "client.id": clientId,
+  ...(rack !== undefined && { "client.rack": rack }),
   "security.protocol": `${sasl ? "sasl_" : ""}${tls ? "ssl" : "plaintext"}`,
   ...(tls && tlsProperties(tls)),
   ...(sasl && saslProperties(sasl)),
