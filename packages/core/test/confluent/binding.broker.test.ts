@@ -46,8 +46,8 @@ it("is the version that the adapter was written for, with the same error codes",
     ERR_ILLEGAL_GENERATION: Code.illegalGeneration,
     ERR_REBALANCE_IN_PROGRESS: Code.rebalanceInProgress,
     ERR_STALE_MEMBER_EPOCH: Code.staleMemberEpoch,
-    ERR_UNKNOWN_MEMBER_ID: Code.unknownMember,
-    ERR_UNSTABLE_OFFSET_COMMIT: Code.unstableOffset
+    ERR_UNKNOWN_MEMBER_ID: Code.unknownMemberId,
+    ERR_UNSTABLE_OFFSET_COMMIT: Code.unstableOffsetCommit
   })
 })
 

@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as RcRef from "effect/RcRef"
 import * as Check from "../shared/check.ts"
+import * as Login from "../shared/login.ts"
 import type { Settings } from "../../Connection.ts"
 import type * as Port from "../../Port.ts"
 import * as Admin from "./admin/admin.ts"
@@ -10,16 +11,13 @@ import * as Member from "./member/member.ts"
 import * as Producer from "./producer/producer.ts"
 import { checkRaw } from "./native/properties.ts"
 import * as Reader from "./reader/reader.ts"
-import * as Tokens from "./native/tokens.ts"
 
 /** The port on the Confluent client. Its users share one admin client, for as long as any of them needs it. */
-export const make = (settings: Settings): Port.Client<Port.Port> =>
+export const make = (settings: Settings, login: Login.Login = Login.make(settings)): Port.Client<Port.Port> =>
   Effect.gen(function* () {
     const binding = yield* load
     yield* Check.run(() => checkRaw(binding, settings.rdkafka))
-    const { sasl, connectTimeoutMs } = settings
-    const tokens = sasl?.mechanism === "oauthbearer" ? Tokens.make(sasl.token, connectTimeoutMs) : undefined
-    const driver = { binding, settings, tokens, log: yield* Log.make }
+    const driver = { binding, settings, login, log: yield* Log.make }
     const admin = RcRef.get(yield* RcRef.make({ acquire: Admin.make(driver) }))
     return {
       admin,

@@ -13,6 +13,7 @@ import type { GroupDetails, GroupSummary } from "../../adminTypes.ts"
 import * as KafkaError from "../../../KafkaError.ts"
 import { label, type TopicPartition } from "../../../Partition.ts"
 import type * as Port from "../../../Port.ts"
+import { hasMarker } from "../../shared/commitMetadata.ts"
 import * as AdminClient from "./adminClient.ts"
 import type { AdminHandle, Answer, Failure, RawCommitted, RawGroup } from "../native/binding.ts"
 import type { Driver } from "../native/client.ts"
@@ -80,7 +81,7 @@ const openConsumer = Effect.fnUntraced(function* (driver: Driver, groupId: strin
     created: (handle) => (adminHandle = new driver.binding.AdminClient({}, undefined, handle)),
     committed: (code) => commits.settle(code),
     error: (failure) => {
-      if (failure.code === Code.groupNotAuthorized) denied = failure
+      if (failure.code === Code.groupAuthorizationFailed) denied = failure
     }
   })
   const commits: Commits.Commits = Commits.make(consumer, groupId, () => undefined)
@@ -182,7 +183,8 @@ export const make = ({ settings, ...rest }: Driver): Effect.Effect<Groups, never
         return on(groupId, ({ admin, lookUp }) =>
           Effect.flatMap(lookUp(partitions), (results) =>
             // A consumer drops the last byte of metadata, taking it for the NUL that only this binding writes.
-            results.some(({ metadata }) => metadata !== undefined)
+            // One that still ends with a marker has lost nothing.
+            results.some(({ metadata }) => metadata !== undefined && !hasMarker(metadata ?? ""))
               ? listOffsets(admin, groupId, partitions)
               : Effect.succeed(toCommits(results))
           )

@@ -125,7 +125,8 @@ const connect = Effect.fnUntraced(function* (
     refused: end,
     fatal: (failure) => {
       // A classic join is fenced by any later one, even a stray from this client or from its predecessor.
-      const occupied = failure.code === Code.unreleasedInstance || (failure.code === Code.fencedInstance && isJoining)
+      const occupied =
+        failure.code === Code.unreleasedInstanceId || (failure.code === Code.fencedInstanceId && isJoining)
       end(fromFailure(failure, joining), occupied)
     },
     line: ({ fac, severity, message }) => {
@@ -149,7 +150,7 @@ const connect = Effect.fnUntraced(function* (
     },
     committed: (code) => {
       // While a revoke is unanswered, this is the only sign of an eviction.
-      if (code === Code.unknownMember && joined) dropped()
+      if (code === Code.unknownMemberId && joined) dropped()
       commits?.settle(code)
     }
   })

@@ -6,6 +6,7 @@ import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import * as Check from "../../shared/check.ts"
+import * as Login from "../../shared/login.ts"
 import type { Settings } from "../../../Connection.ts"
 import * as KafkaError from "../../../KafkaError.ts"
 import type * as Port from "../../../Port.ts"
@@ -18,14 +19,15 @@ import * as Pool from "./pool.ts"
 import { complete } from "./properties.ts"
 import { persist, within } from "./time.ts"
 import * as TlsPort from "./tlsPort.ts"
-import type { Tokens } from "./tokens.ts"
+import * as Tokens from "./tokens.ts"
 
 /** What the clients of one layer share. */
 export interface Driver {
   readonly binding: Binding
   readonly settings: Settings
   readonly log: (line: LogLine) => void
-  readonly tokens: Tokens | undefined
+  readonly login?: Login.Login
+  readonly tokens?: undefined
 }
 
 /** Hears what happens to a client. */
@@ -34,7 +36,7 @@ export interface Listener {
   readonly statistics?: ((json: string) => void) | undefined
   /** librdkafka has given up on this client. */
   readonly fatal?: ((failure: Failure) => void) | undefined
-  /** A broker has refused the credentials or the TLS handshake. */
+  /** A broker has refused the credentials or the TLS handshake, and trying again will not help. */
   readonly refused?: ((error: KafkaError.KafkaError) => void) | undefined
 }
 
@@ -93,7 +95,7 @@ export const allOrNothing = <A>(acquire: Port.Client<A>): Port.Client<A> =>
 
 /** Makes a client, and waits until a broker has answered it. */
 export const open = <H extends Handle>(
-  { binding, settings, log, tokens }: Driver,
+  { binding, settings, log, login = Login.make(settings) }: Driver,
   spec: Spec<H>
 ): Port.Client<Client<H>> =>
   Effect.gen(function* () {
@@ -111,13 +113,14 @@ export const open = <H extends Handle>(
         fatal = fromFatalLine(line, binding.err2str)
         spec.listener?.fatal?.(fatal)
       } else if (line.fac === "FAIL" && line.severity < 7) {
-        const found = diagnose(line, hasConnected)
+        let found = diagnose(line, hasConnected)
+        if (found.certain) {
+          const error = login.refused(errorOf(found))
+          if (error.isRetryable) found = { _tag: "Unreachable", message: error.message, certain: false }
+        }
         if (found.certain || !diagnosis?.certain) diagnosis = found
         if (settings.tls === undefined && line.message.includes("state APIVERSION_QUERY")) hungUpOn.openUnsafe()
-        if (found.certain) {
-          tokens?.forget()
-          spec.listener?.refused?.(errorOf(found))
-        }
+        if (found.certain) spec.listener?.refused?.(errorOf(found))
       }
       spec.listener?.line?.(line)
     }
@@ -163,8 +166,8 @@ export const open = <H extends Handle>(
     const guarded = <A>(call: Effect.Effect<A, Failure>): Effect.Effect<A, Failure> =>
       busy.track(() => (isClosed ? closed : undefined), call)
 
-    if (tokens !== undefined) {
-      yield* tokens.supply((...token) =>
+    if (login.token !== undefined) {
+      yield* Tokens.supply(login.token, settings.connectTimeoutMs, (...token) =>
         turn.withPermit(
           guarded(Effect.try({ try: () => handle.setOAuthBearerToken(...token), catch: (error) => error as Failure }))
         )
@@ -175,7 +178,8 @@ export const open = <H extends Handle>(
     yield* persist(
       guarded(Pool.native<string>((done) => handle.clusterId(0, done))),
       settings.connectTimeoutMs,
-      () => !diagnosis?.certain
+      () => !diagnosis?.certain,
+      10
     ).pipe(
       Effect.mapError(() => {
         if (diagnosis !== undefined && diagnosis._tag !== "Unreachable") return errorOf(diagnosis)
@@ -188,6 +192,7 @@ export const open = <H extends Handle>(
 
     const answered = (): void => {
       diagnosis = undefined
+      login.accepted()
     }
     hasConnected = true
     answered()

@@ -1,5 +1,6 @@
 /** Waits in real time: librdkafka and the broker keep it whatever Clock the program has. */
 import * as Effect from "effect/Effect"
+import { backoffMs } from "../../shared/backoff.ts"
 
 /** Sleeps. */
 export const pause = (ms: number): Effect.Effect<void> =>
@@ -19,15 +20,16 @@ export const within = <A, E, R, B, E2>(
 export const persist = <A, E>(
   effect: Effect.Effect<A, E>,
   ms: number,
-  transient: (error: E) => boolean
+  transient: (error: E) => boolean,
+  longestPauseMs: number = 100
 ): Effect.Effect<A, E> =>
   Effect.suspend(() => {
     const deadline = performance.now() + ms
-    const attempt = (waitMs: number): Effect.Effect<A, E> =>
+    const attempt = (failures: number): Effect.Effect<A, E> =>
       Effect.catch(effect, (error) =>
         transient(error) && performance.now() < deadline
-          ? Effect.flatMap(pause(waitMs), () => attempt(Math.min(waitMs * 1.5, 100)))
+          ? Effect.flatMap(pause(backoffMs(failures + 1, longestPauseMs)), () => attempt(failures + 1))
           : Effect.fail(error)
       )
-    return attempt(2)
+    return attempt(0)
   })
