@@ -6,10 +6,12 @@ import { randomBytes } from "node:crypto"
 import { writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { brokerProperties, type NodeLayout, type SecurityProtocol } from "./brokerProperties.ts"
+import { type Controls, makeControls } from "./controls.ts"
 import { javaCommand, runTool } from "./java.ts"
 import { jmxArgs, readRequestCounts } from "./jmx.ts"
 import { freePort, host, isFree } from "./ports.ts"
 import { startServer, temporaryFolder } from "./processes.ts"
+import { type Proxy, startProxy } from "./proxy.ts"
 import { ServerError } from "./ServerError.ts"
 
 export { type NodeLayout, runTool, type SecurityProtocol, ServerError }
@@ -18,6 +20,12 @@ export { type NodeLayout, runTool, type SecurityProtocol, ServerError }
 export interface ClusterOptions<Listener extends string = never> {
   /** The number of nodes, 1 by default; with 3, topics get 3 replicas, of which 2 must be in sync. */
   readonly brokers?: number
+  /** Who forms the quorum: all brokers by default; the first, so that the others may all die; or a process of its own. */
+  readonly controller?: "all" | "first" | "separate"
+  /** Puts a proxy that injects faults between clients and each broker. */
+  readonly proxy?: boolean | "SASL_PLAINTEXT"
+  /** `"default"` keeps Kafka's own timeouts and intervals, which are otherwise shortened. */
+  readonly timings?: "quick" | "default"
   /** The first node's plaintext port, which later nodes count up from; free ports by default. */
   readonly port?: number
   /** Broker properties, which override the defaults. */
@@ -34,9 +42,9 @@ export interface ClusterOptions<Listener extends string = never> {
   readonly jmx?: boolean
 }
 
-/** One combined broker and controller. */
+/** One process of a cluster. */
 export interface ClusterNode<Listener extends string = never> extends NodeLayout<Listener> {
-  /** The plaintext listener, as host:port. */
+  /** The plaintext listener that no proxy is in front of, as host:port. */
   readonly address: string
   /** The process id of its latest run. */
   readonly pid: number
@@ -45,6 +53,11 @@ export interface ClusterNode<Listener extends string = never> extends NodeLayout
   readonly stop: Effect.Effect<void>
   /** Ends it with SIGKILL. */
   readonly kill: Effect.Effect<void>
+  /** Stops it with SIGSTOP, which leaves its connections open. */
+  readonly freeze: Effect.Effect<void>
+  readonly resume: Effect.Effect<void>
+  /** Whether it runs and is not frozen. */
+  readonly isServing: () => boolean
   /** Starts it again on the same ports and data, and waits until it serves, which takes a majority of the nodes. */
   readonly start: Effect.Effect<void, ServerError>
   /** Waits for its current run to end. */
@@ -52,12 +65,18 @@ export interface ClusterNode<Listener extends string = never> extends NodeLayout
 }
 
 /** A running Apache Kafka cluster on loopback. */
-export interface Cluster<Listener extends string = never> {
-  /** Each node's plaintext listener, as host:port. */
+export interface Cluster<Listener extends string = never> extends Controls {
+  /** Each broker's address for clients, as host:port: the proxy's, if there is one. */
   readonly brokers: ReadonlyArray<string>
+  /** Each broker's address for clients that no fault of the proxy should reach. */
+  readonly direct: ReadonlyArray<string>
+  /** Needs the option `proxy`. */
+  readonly proxy: Proxy
   /** Each node's host:port for an extra listener. */
   readonly listener: (name: Listener) => ReadonlyArray<string>
+  /** The brokers, in order of id. */
   readonly nodes: ReadonlyArray<ClusterNode<Listener>>
+  readonly separateController: ClusterNode<Listener> | undefined
   /** Requests served by type, over all nodes, since each last started; consumers' fetches are `FetchConsumer`. */
   readonly requestCounts: Effect.Effect<Readonly<Record<string, number>>, ServerError>
 }
@@ -90,6 +109,7 @@ const startNode = Effect.fnUntraced(function* <Listener extends string>(
   }).pipe(Scope.provide(yield* Effect.scope))
   let server = yield* launch
   const starting = yield* Semaphore.make(1)
+  let frozen: typeof server | undefined
 
   const node: ClusterNode<Listener> = {
     ...layout,
@@ -100,6 +120,12 @@ const startNode = Effect.fnUntraced(function* <Listener extends string>(
     },
     stop: Effect.suspend(() => server.end("SIGTERM")),
     kill: Effect.suspend(() => server.end("SIGKILL")),
+    freeze: Effect.sync(() => (frozen = server).signal("SIGSTOP")),
+    resume: Effect.sync(() => {
+      frozen?.signal("SIGCONT")
+      frozen = undefined
+    }),
+    isServing: () => server.isRunning() && server !== frozen,
     exited: Effect.suspend(() => server.exited),
     start: Effect.gen(function* () {
       if (!server.isRunning()) server = yield* launch
@@ -113,38 +139,60 @@ export const startCluster = <Listener extends string = never>(
   options: ClusterOptions<Listener> = {}
 ): Effect.Effect<Cluster<Listener>, ServerError, Scope.Scope> =>
   Effect.gen(function* () {
-    const { brokers = 1, properties = {} } = options
+    const { brokers = 1, controller = "all", properties = {}, timings = "quick" } = options
     const listeners: Readonly<Record<string, SecurityProtocol>> = options.listeners ?? {}
     if (!Number.isInteger(brokers) || brokers < 1) {
       return yield* new ServerError({ message: `brokers must be a whole number of at least 1, not ${brokers}.` })
     }
-    const layouts = yield* Effect.forEach(
-      Array.from({ length: brokers }, (_, index) => index),
-      (index) =>
-        Effect.all({
-          id: Effect.succeed(index + 1),
-          port: options.port === undefined ? freePort : claimPort(options.port + index),
-          controllerPort: freePort,
-          listenerPorts: Effect.all(Record.map(listeners, () => freePort)) as Effect.Effect<Record<Listener, number>>,
-          folder: temporaryFolder("kafka")
-        })
+    const roles = Array.from({ length: brokers }, (_, index): NodeLayout["roles"] =>
+      controller === "all" || (controller === "first" && index === 0) ? "broker,controller" : "broker"
     )
-    const jmxPorts = options.jmx ? yield* Effect.forEach(layouts, () => freePort) : []
+    if (controller === "separate") roles.push("controller")
+    const layouts = yield* Effect.forEach(roles, (role, index) =>
+      Effect.all({
+        id: Effect.succeed(index + 1),
+        port: options.port === undefined ? freePort : claimPort(options.port + index),
+        roles: Effect.succeed(role),
+        proxied: options.proxy && index < brokers ? Effect.all({ port: freePort, target: freePort }) : Effect.undefined,
+        controllerPort: freePort,
+        listenerPorts: Effect.all(Record.map(listeners, () => freePort)) as Effect.Effect<Record<Listener, number>>,
+        folder: temporaryFolder("kafka")
+      })
+    )
+    const jmxPorts = options.jmx ? yield* Effect.forEach(layouts.slice(0, brokers), () => freePort) : []
+    const proxy = yield* startProxy(layouts.flatMap(({ id, proxied }) => (proxied ? [{ broker: id, ...proxied }] : [])))
+    const protocols = {
+      ...listeners,
+      PROXIED: options.proxy === "SASL_PLAINTEXT" ? options.proxy : "PLAINTEXT"
+    } as const
     const formatArgs = [`--cluster-id=${randomBytes(16).toString("base64url")}`, ...(options.formatArgs ?? [])]
 
     // All at once, because no node is ready before a majority has elected a controller.
-    const nodes = yield* Effect.forEach(
+    const started = yield* Effect.forEach(
       layouts,
       (layout, index) => {
         const overrides = typeof properties === "function" ? properties(layout) : properties
         const jmxPort = jmxPorts[index]
         const jvmArgs = [...(jmxPort === undefined ? [] : jmxArgs(jmxPort)), ...(options.jvmArgs ?? [])]
-        return startNode(layout, brokerProperties(layout, layouts, listeners, overrides), formatArgs, jvmArgs)
+        return startNode(
+          layout,
+          brokerProperties(layout, { nodes: layouts, protocols, timings }, overrides),
+          formatArgs,
+          jvmArgs
+        )
       },
       { concurrency: "unbounded" }
     )
+    const nodes = started.slice(0, brokers)
     return {
-      brokers: nodes.map((node) => node.address),
+      ...makeControls(() => nodes.filter((node) => node.isServing()).map((node) => node.port)),
+      brokers: nodes.map((node) => `${host}:${node.proxied?.port ?? node.port}`),
+      direct: nodes.map((node) => node.address),
+      get proxy() {
+        if (!options.proxy) throw new ServerError({ message: "proxy needs a cluster started with `proxy: true`." })
+        return proxy
+      },
+      separateController: started[brokers],
       listener: (name) => nodes.map((node) => `${host}:${node.listenerPorts[name]}`),
       nodes,
       requestCounts: options.jmx

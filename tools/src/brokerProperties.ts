@@ -8,16 +8,25 @@ export type SecurityProtocol = "PLAINTEXT" | "SSL" | "SASL_PLAINTEXT" | "SASL_SS
 export interface NodeLayout<Listener extends string = never> {
   /** The broker id, counted from 1. */
   readonly id: number
+  readonly roles: "broker" | "controller" | "broker,controller"
   readonly port: number
+  /** The port that the proxy listens on, and the one behind it. */
+  readonly proxied: { readonly port: number; readonly target: number } | undefined
   readonly controllerPort: number
   /** The port of each extra listener. */
   readonly listenerPorts: Readonly<Record<Listener, number>>
   readonly folder: string
 }
 
+const small = {
+  "auto.create.topics.enable": false,
+  "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
+  "offsets.topic.num.partitions": 1,
+  "transaction.state.log.num.partitions": 1
+}
+
 // Groups form, and dead members are noticed, in a fraction of the default time.
 const quick = {
-  "auto.create.topics.enable": false,
   "broker.heartbeat.interval.ms": 500,
   "broker.session.timeout.ms": 6000,
   "group.initial.rebalance.delay.ms": 0,
@@ -26,10 +35,7 @@ const quick = {
   "group.consumer.heartbeat.interval.ms": 500,
   "group.consumer.min.session.timeout.ms": 3000,
   "group.consumer.session.timeout.ms": 6000,
-  "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
-  "offsets.topic.num.partitions": 1,
-  "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
-  "transaction.state.log.num.partitions": 1
+  "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500
 }
 
 const replication = (nodes: number) => {
@@ -53,26 +59,46 @@ const pairs = (values: Readonly<Record<string, string | number>>, separator: str
 const escape = (value: string): string =>
   value.replace(/[^ -~]|\\/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
 
-/** The properties file of one combined broker and controller. */
+/** What all nodes of a cluster have in common. */
+export interface ClusterLayout {
+  readonly nodes: ReadonlyArray<NodeLayout<string>>
+  readonly protocols: Readonly<Record<string, SecurityProtocol>>
+  readonly timings: "quick" | "default"
+}
+
+/** The properties file of one node. */
 export const brokerProperties = (
   node: NodeLayout<string>,
-  cluster: ReadonlyArray<NodeLayout<string>>,
-  listeners: Readonly<Record<string, SecurityProtocol>>,
+  cluster: ClusterLayout,
   overrides: Readonly<Record<string, string>>
 ): string => {
-  const advertised = { PLAINTEXT: node.port, ...node.listenerPorts }
+  const isBroker = node.roles !== "controller"
+  const direct = { PLAINTEXT: node.port, ...node.listenerPorts }
+  const listeners = {
+    ...(isBroker && direct),
+    ...(node.proxied && { PROXIED: node.proxied.target }),
+    ...(node.roles !== "broker" && { CONTROLLER: node.controllerPort })
+  }
+  const advertised = { ...direct, ...(node.proxied && { PROXIED: node.proxied.port }) }
+  const voters = cluster.nodes.filter(({ roles }) => roles !== "broker")
   return Object.entries({
-    "process.roles": "broker,controller",
+    "process.roles": node.roles,
     "node.id": node.id,
     "log.dirs": join(node.folder, "data"),
-    "controller.quorum.voters": cluster.map(({ id, controllerPort }) => `${id}@${host}:${controllerPort}`).join(","),
+    "controller.quorum.voters": voters.map(({ id, controllerPort }) => `${id}@${host}:${controllerPort}`).join(","),
     "controller.listener.names": "CONTROLLER",
-    "inter.broker.listener.name": "PLAINTEXT",
-    listeners: pairs({ ...advertised, CONTROLLER: node.controllerPort }, `://${host}:`),
-    "advertised.listeners": pairs(advertised, `://${host}:`),
-    "listener.security.protocol.map": pairs({ PLAINTEXT: "PLAINTEXT", CONTROLLER: "PLAINTEXT", ...listeners }, ":"),
-    ...quick,
-    ...replication(cluster.length),
+    listeners: pairs(listeners, `://${host}:`),
+    ...(isBroker && {
+      "inter.broker.listener.name": "PLAINTEXT",
+      "advertised.listeners": pairs(advertised, `://${host}:`)
+    }),
+    "listener.security.protocol.map": pairs(
+      { PLAINTEXT: "PLAINTEXT", CONTROLLER: "PLAINTEXT", ...cluster.protocols },
+      ":"
+    ),
+    ...small,
+    ...(cluster.timings === "quick" && quick),
+    ...replication(cluster.nodes.filter(({ roles }) => roles !== "controller").length),
     ...overrides
   })
     .map(([name, value]) => `${name}=${escape(String(value))}\n`)

@@ -21,6 +21,7 @@ export interface Command {
 export interface Server {
   readonly pid: number
   readonly isRunning: () => boolean
+  readonly signal: (signal: NodeJS.Signals) => void
   /** Waits for the process to end. */
   readonly exited: Effect.Effect<void>
   /** Sends a signal, and waits for the process to end. */
@@ -138,6 +139,7 @@ const spawnServer = (options: ServerOptions): Server => {
   return {
     pid: child.pid ?? Number.NaN,
     isRunning: () => !Deferred.isDoneUnsafe(closed),
+    signal: (signal) => child.kill(signal),
     exited,
     end: (signal) =>
       Effect.andThen(
