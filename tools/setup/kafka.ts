@@ -1,19 +1,23 @@
 import { existsSync, renameSync, rmSync } from "node:fs"
 import { run, say, type Step } from "./commands.ts"
+import { kafkaVersion } from "./kafkaVersion.ts"
 import { kafkaJars, pom } from "./paths.ts"
 import { provide } from "./system.ts"
 import { java, maven } from "./toolchain.ts"
 
 export const kafka: Step = {
-  isDone: () => existsSync(kafkaJars) && java.isMet(),
+  isDone: () => existsSync(kafkaJars(kafkaVersion())) && java.isMet(),
   perform: () => {
     provide(java)
-    if (existsSync(kafkaJars)) return
+    const version = kafkaVersion()
+    const jars = kafkaJars(version)
+    if (existsSync(jars)) return
     provide(maven)
-    say(`Downloading Apache Kafka from Maven Central into ${kafkaJars}`)
-    const partial = `${kafkaJars}.partial`
+    say(`Downloading Apache Kafka ${version} from Maven Central into ${jars}`)
+    const partial = `${jars}.partial`
     rmSync(partial, { recursive: true, force: true })
-    run("mvn", ["-B", "-q", "-f", pom, "dependency:copy-dependencies", `-DoutputDirectory=${partial}`])
-    renameSync(partial, kafkaJars)
+    const settings = [`-Dkafka.version=${version}`, `-DoutputDirectory=${partial}`]
+    run("mvn", ["-B", "-q", "-f", pom, "dependency:copy-dependencies", ...settings])
+    renameSync(partial, jars)
   }
 }

@@ -11,10 +11,8 @@ export const cache: string = join(process.env.XDG_CACHE_HOME || join(homedir(), 
 export const pom: string = join(root, "tools/setup/pom.xml")
 
 /** Named after the pom's content, so that a change to the pom downloads afresh. */
-export const kafkaJars: string = join(
-  cache,
-  `kafka-${createHash("sha256").update(readFileSync(pom)).digest("hex").slice(0, 12)}`
-)
+export const kafkaJars = (version: string): string =>
+  join(cache, `kafka-${version}-${createHash("sha256").update(readFileSync(pom)).digest("hex").slice(0, 12)}`)
 
 /** The folder of PostgreSQL's server programs, which Debian and Homebrew keep off the PATH. */
 export const findPostgres = (): string | undefined => {

@@ -1,4 +1,4 @@
-<!-- Only a list of jars to download: Apache Kafka's broker and command-line tools. -->
+<!-- Only a list of jars to download: Apache Kafka's broker and command-line tools. kafka.ts sets kafka.version. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>effect-sarama</groupId>
@@ -6,7 +6,6 @@
   <version>0</version>
   <packaging>pom</packaging>
   <properties>
-    <kafka.version>4.4.0</kafka.version>
     <slf4j.version>2.0.20</slf4j.version>
   </properties>
   <dependencies>

@@ -26,6 +26,8 @@ export interface ClusterOptions<Listener extends string = never> {
   readonly proxy?: boolean | "SASL_PLAINTEXT"
   /** `"default"` keeps Kafka's own timeouts and intervals, which are otherwise shortened. */
   readonly timings?: "quick" | "default"
+  /** Kafka's version, such as `"3.9"`; by default `KAFKA_VERSION`, or the newest. */
+  readonly version?: string
   /** The first node's plaintext port, which later nodes count up from; free ports by default. */
   readonly port?: number
   /** Broker properties, which override the defaults. */
@@ -93,15 +95,17 @@ const startNode = Effect.fnUntraced(function* <Listener extends string>(
   layout: NodeLayout<Listener>,
   properties: string,
   formatArgs: ReadonlyArray<string>,
-  jvmArgs: ReadonlyArray<string>
+  java: { readonly version: string | undefined; readonly jvmArgs: ReadonlyArray<string> }
 ) {
   const propertiesFile = join(layout.folder, "server.properties")
   const logFile = join(layout.folder, "server.log")
   writeFileSync(propertiesFile, properties)
-  yield* runTool("kafka.tools.StorageTool", ["format", "--config", propertiesFile, ...formatArgs])
+  yield* runTool("kafka.tools.StorageTool", ["format", "--config", propertiesFile, ...formatArgs], {
+    version: java.version
+  })
 
   const launch = startServer({
-    ...(yield* javaCommand("kafka.Kafka", [propertiesFile], jvmArgs)),
+    ...(yield* javaCommand("kafka.Kafka", [propertiesFile], java)),
     name: `Kafka broker ${layout.id}`,
     logFile,
     readyText: "Kafka Server started",
@@ -139,7 +143,7 @@ export const startCluster = <Listener extends string = never>(
   options: ClusterOptions<Listener> = {}
 ): Effect.Effect<Cluster<Listener>, ServerError, Scope.Scope> =>
   Effect.gen(function* () {
-    const { brokers = 1, controller = "all", properties = {}, timings = "quick" } = options
+    const { brokers = 1, controller = "all", properties = {}, timings = "quick", version } = options
     const listeners: Readonly<Record<string, SecurityProtocol>> = options.listeners ?? {}
     if (!Number.isInteger(brokers) || brokers < 1) {
       return yield* new ServerError({ message: `brokers must be a whole number of at least 1, not ${brokers}.` })
@@ -178,7 +182,7 @@ export const startCluster = <Listener extends string = never>(
           layout,
           brokerProperties(layout, { nodes: layouts, protocols, timings }, overrides),
           formatArgs,
-          jvmArgs
+          { version, jvmArgs }
         )
       },
       { concurrency: "unbounded" }

@@ -1,7 +1,8 @@
 import * as Effect from "effect/Effect"
 import { existsSync } from "node:fs"
 import { join } from "node:path"
-import { kafkaJars } from "../setup/paths.ts"
+import { kafkaVersion } from "../setup/kafkaVersion.ts"
+import { kafkaJars, root } from "../setup/paths.ts"
 import { type Command, runCommand } from "./processes.ts"
 import { ServerError } from "./ServerError.ts"
 
@@ -12,26 +13,35 @@ const logging = ["defaultLogLevel=warn", "showDateTime=true", "log.kafka.server.
   (setting) => `-Dorg.slf4j.simpleLogger.${setting}`
 )
 
-/** The command that runs a class from Kafka's jars. */
-export const javaCommand = (
+const download = (version: string): Command => ({
+  name: `The download of Apache Kafka ${version}`,
+  program: "env",
+  args: [`KAFKA_VERSION=${version}`, process.execPath, join(root, "tools/setup/run.ts"), "kafka"]
+})
+
+/** The command that runs a class from Kafka's jars, which it downloads if they are missing. */
+export const javaCommand = Effect.fnUntraced(function* (
   mainClass: string,
   args: ReadonlyArray<string>,
-  jvmArgs: ReadonlyArray<string> = []
-): Effect.Effect<Command, ServerError> =>
-  Effect.suspend(() =>
-    existsSync(kafkaJars)
-      ? Effect.succeed({
-          name: mainClass,
-          program: "java",
-          args: [...quickStart, ...logging, ...jvmArgs, "-cp", join(kafkaJars, "*"), mainClass, ...args]
-        })
-      : Effect.fail(new ServerError({ message: "Apache Kafka is not downloaded. Run `npm run setup`." }))
-  )
+  options: { readonly version?: string | undefined; readonly jvmArgs?: ReadonlyArray<string> } = {}
+): Effect.fn.Return<Command, ServerError> {
+  const version = yield* Effect.try({
+    try: () => kafkaVersion(options.version),
+    catch: (error) => new ServerError({ message: (error as Error).message })
+  })
+  const jars = kafkaJars(version)
+  if (!existsSync(jars)) yield* runCommand(download(version))
+  return {
+    name: mainClass,
+    program: "java",
+    args: [...quickStart, ...logging, ...(options.jvmArgs ?? []), "-cp", join(jars, "*"), mainClass, ...args]
+  }
+})
 
 /** Runs one of Kafka's official tools, such as `org.apache.kafka.tools.TopicCommand`, and gives its stdout. */
 export const runTool = (
   mainClass: string,
   args: ReadonlyArray<string>,
-  options?: { readonly stdin?: string }
+  options: { readonly stdin?: string; readonly version?: string | undefined } = {}
 ): Effect.Effect<string, ServerError> =>
-  Effect.flatMap(javaCommand(mainClass, args), (command) => runCommand(command, options?.stdin))
+  Effect.flatMap(javaCommand(mainClass, args, options), (command) => runCommand(command, options.stdin))

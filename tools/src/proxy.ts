@@ -185,7 +185,7 @@ const forward = (client: Socket, route: Route, allRules: ReadonlySet<Rule>): Lin
 
   const open = () => {
     const socket = connect({ host, port: route.target, noDelay: true })
-    socket.on("error", () => {}).on("close", () => toClient(() => void client.destroySoon()))
+    socket.on("error", () => {}).on("close", () => toClient(() => client.destroySoon()))
     onFrames(socket, (frame) => toClient(() => answer(frame)))
     return socket
   }

@@ -4,6 +4,7 @@ import { once } from "node:events"
 import { mkdtempDisposableSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
+import { kafkaVersion } from "../setup/kafkaVersion.ts"
 
 const launcher = join(import.meta.dirname, "../setup/run.ts")
 
@@ -36,4 +37,17 @@ it("passes on arguments, signals and the exit code", async () => {
   expect(String(await once(child.stdout, "data"))).toBe("two words\n")
   child.kill("SIGTERM")
   expect(await once(child, "exit")).toEqual([7, null])
+})
+
+it.for([
+  ["", "4.4.0"],
+  [" 3.9 ", "3.9.2"],
+  ["3.6.2", "3.6.2"]
+])("takes KAFKA_VERSION=%j as %s", ([name, version]) => expect(kafkaVersion(name)).toBe(version))
+
+it.for(["3", "3.", "2.7", "latest", "../3.9.2"])("refuses KAFKA_VERSION=%s, and lists the choices", (KAFKA_VERSION) => {
+  const env = { ...process.env, KAFKA_VERSION }
+  const { status, stderr } = spawnSync(process.execPath, [launcher, "kafka"], { encoding: "utf8", env })
+  expect(status).toBe(1)
+  expect(stderr).toContain("KAFKA_VERSION must be one of 2.8, 3.3,")
 })
