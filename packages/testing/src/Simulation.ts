@@ -1,85 +1,20 @@
 /** Runs a handler on a cluster in memory under seeded faults, in virtual time, and checks what it did. */
-import type * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
-import type { Handler } from "@effect-sarama/consumer/Handler"
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
-import type { Message } from "@effect-sarama/core/Message"
-import type { PartitionOffset } from "@effect-sarama/core/Partition"
 import * as Data from "effect/Data"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
-import type * as Layer from "effect/Layer"
 import * as History from "./History.ts"
 import { lines } from "./internal/history/timeline.ts"
+import { Host } from "./internal/simulation/environment.ts"
+import { type FaultKind, faultKinds, type Options } from "./internal/simulation/options.ts"
 import { runOnce } from "./internal/simulation/run.ts"
-import { type AnyOptions, faultKinds, settingsOf } from "./internal/simulation/settings.ts"
-import { Host } from "./internal/simulation/world.ts"
-import type { TestKafka, TestRecord } from "./TestKafka.ts"
+import { type AnyOptions, settingsOf } from "./internal/simulation/settings.ts"
+import type { TestKafka } from "./TestKafka.ts"
 
-/** A kind of fault. */
-export type FaultKind = (typeof faultKinds)[number]
-
-/** The member that a handler is made for. */
-export interface Member {
-  /** `pod-1`, `pod-2` and so on; a restarted member keeps it, so it can be a `transactionalId`. */
-  readonly name: string
-}
-
-/** What a run has left, once its members have stopped. */
-export interface Outcome {
-  /** What the group had to handle, by topic, partition and offset. */
-  readonly messages: ReadonlyArray<Message>
-  readonly committed: ReadonlyArray<PartitionOffset>
-  readonly entries: ReadonlyArray<History.Entry>
-}
-
-/** A check fails by throwing, failing, rejecting or giving `false`. */
-export type Verdict<R> = Effect.Effect<unknown, unknown, R> | PromiseLike<unknown> | boolean | void
-
-type ForAll<Options> = Options extends unknown ? Omit<Partial<Options>, "instanceId"> : never
-
-/** What to simulate, and how. */
-export interface Options<State, SharedServices, SharedNeeds, OwnServices, OwnNeeds, Needs = unknown, Checks = unknown> {
-  /** Each topic with its number of partitions. The group reads those that have records. */
-  readonly topics: Readonly<Record<string, number>>
-  /** They arrive in this order while the faults strike; `topic` may be left out where there is only one. */
-  readonly records: Iterable<TestRecord & { readonly topic?: string | undefined }>
-  /** Makes what outlives a crash, such as a Map that stands for a database, anew for each run. */
-  readonly state?: (() => State) | undefined
-  /** The same as a Layer, for the handler and the check. */
-  readonly services?: Layer.Layer<SharedServices, unknown, SharedNeeds> | undefined
-  /** Built each time that a member starts, and lost in its crash: a `Producer`, a cache, `WakeUp.layer()`. */
-  readonly memberLayer?: Layer.Layer<OwnServices, unknown, OwnNeeds> | undefined
-  /** A function is called each time that a member starts. */
-  readonly handler: Handler<unknown, Needs> | ((state: State, member: Member) => Handler<unknown, Needs>)
-  /** Runs at the end of each run that has kept the rules. */
-  readonly check?:
-    | Effect.Effect<unknown, unknown, Checks>
-    | ((state: State, outcome: Outcome) => Verdict<Checks>)
-    | undefined
-  /** Options of every member. */
-  readonly group?: ForAll<ConsumerGroup.Options> | undefined
-  /** Gives each member its name as `instanceId`. */
-  readonly staticMembers?: boolean | undefined
-  /** How many start; 3 by default. Joins add up to two. */
-  readonly members?: number | undefined
-  /** All kinds by default. */
-  readonly faults?: Iterable<FaultKind> | undefined
-  /** Which messages must be `finished` in order; `"none"` by default. */
-  readonly ordering?: History.History["ordering"]
-  /** What a failed member does to the run; `"fail"` by default. After a retryable `KafkaError` it always restarts. */
-  readonly onFailure?: "fail" | "restart" | undefined
-  /** 100 by default. */
-  readonly runs?: number | undefined
-  /** That of the first run, 1 by default; each further run takes the next. */
-  readonly seed?: number | undefined
-  /** Lets the SDK and the handler log; false by default. */
-  readonly logs?: boolean | undefined
-  /** How long a promise or a callback may take in real time; 3 seconds by default. */
-  readonly patience?: Duration.Input | undefined
-}
+/** What a simulation takes, and what it gives to the handler and the check. */
+export type { FaultKind, Member, Options, Outcome, Verdict } from "./internal/simulation/options.ts"
 
 /** Totals over all runs. */
 export interface Report {
@@ -135,10 +70,10 @@ export const run = <
     const report = { runs: 0, faults, deliveries: 0, simulatedMillis: 0 }
     for (; report.runs < settings.runs; report.runs++) {
       const seed = (settings.seed + report.runs) % 2 ** 32
-      const { elapsedMs, entries, finding, struck } = yield* runOnce(settings, seed, context)
+      const { elapsedMs, entries, finding, injected } = yield* runOnce(settings, seed, context)
       if (finding?.rule === "failure" && isBadInput(finding.cause)) return yield* finding.cause
       if (finding !== undefined) return yield* new SimulationError({ ...finding, seed, entries: () => entries })
-      for (const kind of struck) faults[kind]++
+      for (const kind of injected) faults[kind]++
       for (const entry of entries) if (entry._tag === "Delivered") report.deliveries += entry.offsets.length
       report.simulatedMillis += elapsedMs
       yield* Effect.yieldNow

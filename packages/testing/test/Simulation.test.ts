@@ -316,6 +316,10 @@ describe("a run fails, and says why, with", () => {
 it.effect.each<[string, object]>([
   ["run", { run: 5 }],
   ["runs", { runs: 0 }],
+  ...["logs", "staticMembers", "members", "faults", "ordering", "onFailure", "runs", "seed", "patience", "check"].map(
+    (field): [string, object] => [field, { [field]: null }]
+  ),
+  ["groupId", { group: { groupId: null } }],
   ["faults", { faults: ["flood"] }],
   ["records", { records: [] }],
   ["records[0].topic", { topics: { a: 1, b: 1 } }],

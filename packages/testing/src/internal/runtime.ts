@@ -47,6 +47,11 @@ export const make: Effect.Effect<Runtime, never, Scope.Scope> = Effect.gen(funct
   }
 })
 
+const realClock = Context.get(Context.empty(), Clock.Clock)
+
+/** Sleeps in real time, which tells a test that is stuck from one that is slow. */
+export const sleepForReal = (ms: number): Effect.Effect<void> => realClock.sleep(Duration.millis(ms))
+
 /** Gives a function that runs the task in a later turn, once however often it was called before then. */
 export const coalesced = (runtime: Runtime, task: () => void): (() => void) => {
   let due = false

@@ -1,5 +1,5 @@
 import { label, type PartitionOffset, type TopicPartition } from "@effect-sarama/core/Partition"
-import type { Entry, History, Rule, Violation } from "../../History.ts"
+import type { Entry, History, Rule, Violation } from "./entries.ts"
 import { MemberState, PartitionState, type SessionState } from "./state.ts"
 import { excerpt, type Subject } from "./timeline.ts"
 
@@ -18,13 +18,13 @@ class Checker {
     for (const [name, produced] of Map.groupBy(history.produced, label)) {
       this.partitions.set(name, new PartitionState(produced[0]!, produced, history.ordering))
     }
-    for (const entry of history.entries) this.foresee(entry)
+    for (const entry of history.entries) this.lookAhead(entry)
     for (; this.index < history.entries.length; this.index++) this.follow(history.entries[this.index]!)
     this.conclude()
   }
 
   /** Learns what excuses an entry but is recorded after it. */
-  private foresee(entry: Entry): void {
+  private lookAhead(entry: Entry): void {
     switch (entry._tag) {
       case "Finished":
         this.marksFinish = false
@@ -139,7 +139,7 @@ class Checker {
     const of = this.partition(entry)
     const session = this.session(entry)
     of.claims.set(member, { session, start: offset, next: offset, runs: 0, delivered: [], marked: 0 })
-    of.floors.set(member, of.committed)
+    of.knownCommits.set(member, of.committed)
     this.requireFinished(of, offset, `${member} started ${label(of)} at ${offset}`)
     if (offset < of.committed && session.isClean && !of.commitRewinds.allows(offset)) {
       const message = `${member} started ${label(of)} at ${offset}, though ${of.committed} was committed.`
@@ -215,13 +215,13 @@ class Checker {
 
   private onCommit({ offset, ...place }: PartitionOffset, member: string | undefined): void {
     const of = this.partition(place)
-    const floor = member === undefined ? of.committed : (of.floors.get(member) ?? 0)
+    const floor = member === undefined ? of.committed : (of.knownCommits.get(member) ?? 0)
     this.requireFinished(of, offset, `${label(of)} was committed at ${offset}`)
     if (offset < floor && !of.commitRewinds.take(offset)) {
       this.report("commit-forward", `${label(of)} was committed at ${offset}, after ${floor}.`, { of })
     }
     of.committed = offset < floor ? offset : Math.max(of.committed, offset)
-    if (member !== undefined) of.floors.set(member, offset)
+    if (member !== undefined) of.knownCommits.set(member, offset)
   }
 
   private requireFinished(of: PartitionState, below: number, what: string): void {

@@ -1,5 +1,5 @@
 /** What the checker keeps of each member, session, claim and partition. */
-import { Ledger } from "./ledger.ts"
+import { Completion } from "./completion.ts"
 
 export class MemberState {
   readonly name: string
@@ -59,12 +59,12 @@ class Rewinds {
   }
 }
 
-export class PartitionState extends Ledger {
+export class PartitionState extends Completion {
   readonly owners = new Set<SessionState>()
   /** Each member's latest claim. */
   readonly claims = new Map<string, ClaimState>()
   /** What each member knows to be committed; its own entry for a commit may come after another's for a later one. */
-  readonly floors = new Map<string, number>()
+  readonly knownCommits = new Map<string, number>()
   readonly finishers = new Map<number, ClaimState>()
   readonly commitRewinds = new Rewinds()
   readonly readRewinds = new Rewinds()

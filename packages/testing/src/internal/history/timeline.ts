@@ -1,18 +1,7 @@
 /** Histories in words. */
 import * as Partition from "@effect-sarama/core/Partition"
 import type { PartitionOffset, TopicPartition } from "@effect-sarama/core/Partition"
-import type { Entry, Violation } from "../../History.ts"
-
-export const rules = {
-  "all-handled": "every message is handled",
-  "commit-after-work": "no commit passes unfinished work",
-  "commit-forward": "no commit goes backwards",
-  order: "messages keep their order within a partition or key",
-  "one-owner": "a partition has one owner at a time in clean hand-overs",
-  "setup-cleanup": "each setup gets one cleanup, after its claims",
-  repeats: "only a crash, an eviction, a retry, a seek or an unclean hand-over repeats, and from the last commit on",
-  progress: "every partition moves again once the faults stop"
-} as const
+import { type Entry, rules, type Violation } from "./entries.ts"
 
 /** What a violation is about. */
 export interface Subject {

@@ -1,5 +1,5 @@
 import * as Effect from "effect/Effect"
-import type { DriverFact, Entry } from "../../History.ts"
+import type { DriverFact, Entry } from "../history/entries.ts"
 import type { Loop } from "./loop.ts"
 
 const slots = { Delivered: 0, Finished: 1, Marked: 2 }

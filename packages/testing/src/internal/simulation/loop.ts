@@ -2,8 +2,7 @@ import type * as Clock from "effect/Clock"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as MutableList from "effect/MutableList"
-import type { Cancel } from "../runtime.ts"
-import { sleepForReal } from "../waiting.ts"
+import { type Cancel, sleepForReal } from "../runtime.ts"
 
 type Task = () => void
 

@@ -2,7 +2,7 @@ import * as Context from "effect/Context"
 import type * as Fiber from "effect/Fiber"
 import * as Scheduler from "effect/Scheduler"
 import * as Supervisor from "effect/Supervisor"
-import type { Dice } from "./dice.ts"
+import type { SeededRandom } from "./random.ts"
 import type { Loop } from "./loop.ts"
 
 type AnyFiber = Fiber.Fiber<unknown, unknown>
@@ -16,7 +16,7 @@ export interface Pace {
   /** A fiber yields to the others at one operation in so many. */
   readonly yieldEvery: number
   /** While set, pauses last this long, and spare fresh deliveries: the work goes on up to its marks, and hangs there. */
-  lingerMs?: number | undefined
+  longPauseMs?: number | undefined
 }
 
 /** Runs fibers as they come. */
@@ -35,7 +35,7 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
   readonly executionMode = "async"
   isDead = false
   private readonly loop: Loop
-  private readonly dice: Dice
+  private readonly random: SeededRandom
   private readonly pace: Pace
   private readonly waitingOutside = new Set<AnyFiber>()
   private readonly pausedMs = new WeakMap<AnyFiber, number>()
@@ -45,9 +45,9 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
   /** Set between a `shouldYield` that says yes and the task that would resume its fiber. */
   private resumeInMs: number | undefined
 
-  constructor(loop: Loop, dice: Dice, pace: Pace) {
+  constructor(loop: Loop, random: SeededRandom, pace: Pace) {
     this.loop = loop
-    this.dice = dice
+    this.random = random
     this.pace = pace
     this.untilYield = this.drawYield()
   }
@@ -63,11 +63,11 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
   }
 
   /** May hold up whichever fiber runs one of the next few operations, so that even instant work has a middle. */
-  stumble(isFreshWork: boolean): void {
-    const { lingerMs, pauseEvery } = this.pace
-    if (this.untilPause > 0 || (isFreshWork && lingerMs !== undefined)) return
-    if (!this.dice.oneIn(lingerMs === undefined ? pauseEvery : 2)) return
-    this.untilPause = 1 + this.dice.below(3)
+  maybePause(isFreshWork: boolean): void {
+    const { longPauseMs, pauseEvery } = this.pace
+    if (this.untilPause > 0 || (isFreshWork && longPauseMs !== undefined)) return
+    if (!this.random.oneIn(longPauseMs === undefined ? pauseEvery : 2)) return
+    this.untilPause = 1 + this.random.below(3)
     this.isFreshWork = isFreshWork
   }
 
@@ -98,7 +98,7 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
   flush(): void {}
 
   onStart(): void {
-    if (this.dice.oneIn(this.pace.lingerMs === undefined ? 4 : 2)) this.stumble(false)
+    if (this.random.oneIn(this.pace.longPauseMs === undefined ? 4 : 2)) this.maybePause(false)
   }
 
   onEnd(): void {}
@@ -111,22 +111,22 @@ export class Process implements Scheduler.Scheduler, Scheduler.SchedulerDispatch
 
   onUnblock(fiber: AnyFiber): void {
     if (this.waitingOutside.size === 0 || !this.waitingOutside.delete(fiber)) return
-    this.stumble(false)
+    this.maybePause(false)
     this.loop.release(fiber)
   }
 
   private drawYield(): number {
     const { yieldEvery } = this.pace
-    return yieldEvery === Infinity ? Infinity : 2 + this.dice.below(2 * yieldEvery)
+    return yieldEvery === Infinity ? Infinity : 2 + this.random.below(2 * yieldEvery)
   }
 
   private drawPause(fiber: AnyFiber): number {
     const before = this.isFreshWork ? 0 : (this.pausedMs.get(fiber) ?? 0)
-    const { lingerMs, pauseMs } = this.pace
+    const { longPauseMs, pauseMs } = this.pace
     const ms =
-      lingerMs !== undefined && before < lingerMs
-        ? lingerMs
-        : Math.max(0, Math.min(1 + this.dice.below(pauseMs), mostPausedMs - before))
+      longPauseMs !== undefined && before < longPauseMs
+        ? longPauseMs
+        : Math.max(0, Math.min(1 + this.random.below(pauseMs), mostPausedMs - before))
     this.pausedMs.set(fiber, before + ms)
     return ms
   }

@@ -8,24 +8,29 @@ import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import * as History from "../../History.ts"
-import type { FaultKind, Outcome, SimulationError } from "../../Simulation.ts"
 import { TestKafka } from "../../TestKafka.ts"
 import { excerpt } from "../history/timeline.ts"
-import { backlog } from "../waiting.ts"
-import { Fleet } from "./fleet.ts"
+import { backlog } from "../controls/waiting.ts"
+import { Deployment } from "./deployment.ts"
 import type { Deadlock } from "./loop.ts"
+import type { FaultKind, Outcome } from "./options.ts"
 import type { Settings } from "./settings.ts"
-import { Storm } from "./storm.ts"
-import { makeWorld, type World } from "./world.ts"
+import { FaultInjector } from "./faultInjector.ts"
+import { makeEnvironment, type Environment } from "./environment.ts"
 
 /** What went wrong in a run. */
-export type Finding = Pick<SimulationError, "rule" | "reason" | "timeline" | "cause">
+export interface Finding {
+  readonly rule: History.Rule | "check" | "failure" | "stuck"
+  readonly reason: string
+  readonly timeline: ReadonlyArray<History.Entry>
+  readonly cause: unknown
+}
 
 /** How one run went. */
 export interface Result {
   readonly finding: Finding | undefined
   readonly entries: ReadonlyArray<History.Entry>
-  readonly struck: ReadonlyArray<FaultKind>
+  readonly injected: ReadonlyArray<FaultKind>
   readonly elapsedMs: number
 }
 
@@ -42,38 +47,38 @@ const deadlocks = (patienceMs: number): Record<Deadlock, string> => ({
 })
 
 class Run {
-  struck: ReadonlyArray<FaultKind> = []
-  private readonly world: World
-  private fleet: Fleet | undefined
+  injected: ReadonlyArray<FaultKind> = []
+  private readonly env: Environment
+  private deployment: Deployment | undefined
 
-  constructor(world: World) {
-    this.world = world
+  constructor(env: Environment) {
+    this.env = env
   }
 
   get main(): Effect.Effect<Finding | undefined, unknown, Kafka | TestKafka> {
-    const { settings } = this.world
+    const { settings } = this.env
     return Effect.gen({ self: this }, function* () {
       this.prepareGroup()
       const state = settings.state()
-      const fleet = new Fleet(this.world, state, yield* Effect.context())
-      const storm = new Storm(this.world, fleet)
-      this.fleet = fleet
-      this.struck = storm.struck
-      yield* Effect.addFinalizer(() => Effect.sync(() => fleet.killAll()))
-      yield* storm.run
-      const stuck = yield* this.settle(fleet)
-      if (fleet.failure === undefined) return stuck ?? (yield* this.judge(state))
-      const { cause, member } = fleet.failure
+      const deployment = new Deployment(this.env, state, yield* Effect.context())
+      const injector = new FaultInjector(this.env, deployment)
+      this.deployment = deployment
+      this.injected = injector.injected
+      yield* Effect.addFinalizer(() => Effect.sync(() => deployment.killAll()))
+      yield* injector.run
+      const stuck = yield* this.settle(deployment)
+      if (deployment.failure === undefined) return stuck ?? (yield* this.judge(state))
+      const { cause, member } = deployment.failure
       return this.failed("failure", `${member} failed`, cause, member)
     }).pipe(Effect.scoped, Effect.provide(Layer.fresh(settings.services)))
   }
 
   killMembers(): void {
-    this.fleet?.killAll()
+    this.deployment?.killAll()
   }
 
   finding(rule: Finding["rule"], reason: string, member?: string): Finding {
-    return { rule, reason, timeline: excerpt(this.world.journal.entries, Infinity, { member }), cause: undefined }
+    return { rule, reason, timeline: excerpt(this.env.journal.entries, Infinity, { member }), cause: undefined }
   }
 
   failed(rule: Finding["rule"], what: string, failure: Cause.Cause<unknown>, member?: string): Finding {
@@ -82,12 +87,12 @@ class Run {
   }
 
   private get logs() {
-    const { cluster, settings } = this.world
+    const { cluster, settings } = this.env
     return settings.subscribed.flatMap((topic) => cluster.topics.get(topic).logs)
   }
 
   private prepareGroup(): void {
-    const { cluster, journal, settings } = this.world
+    const { cluster, journal, settings } = this.env
     const group = cluster.group(settings.group.groupId)
     // Every record is to be handled, so a group that would skip or refuse a new topic has run before.
     if ((settings.group.initialOffset ?? "earliest") !== "earliest") {
@@ -98,12 +103,12 @@ class Run {
   }
 
   /** Lets the members catch up, and stops them cleanly. */
-  private settle(fleet: Fleet): Effect.Effect<Finding | undefined> {
-    const { cluster, journal, loop, settings } = this.world
+  private settle(deployment: Deployment): Effect.Effect<Finding | undefined> {
+    const { cluster, journal, loop, settings } = this.env
     const { groupId } = settings.group
     const until = Effect.fnUntraced(function* (isReached: () => boolean) {
       journal.startOver()
-      while (fleet.failure === undefined && loop.elapsed - journal.progressAt < settings.quietMs) {
+      while (deployment.failure === undefined && loop.elapsed - journal.progressAt < settings.quietMs) {
         if (isReached()) return true
         yield* loop.sleep(pollMs)
       }
@@ -125,12 +130,12 @@ class Run {
       backlog(cluster, groupId, "read_committed") === undefined && (settings.group.autoCommit === false || !isLeft())
     return Effect.gen({ self: this }, function* () {
       for (let round = 0; round < mostRounds && (round === 0 || isLeft()); round++) {
-        fleet.startAll()
+        deployment.startAll()
         const caughtUp = yield* until(isCaughtUp)
-        if (fleet.failure !== undefined) break
-        fleet.stopAll()
-        if (!(yield* until(() => fleet.instances.length === 0))) {
-          const name = fleet.instances[0]?.name
+        if (deployment.failure !== undefined) break
+        deployment.stopAll()
+        if (!(yield* until(() => deployment.instances.length === 0))) {
+          const name = deployment.instances[0]?.name
           return this.finding("stuck", `${name} was asked to stop, and never did.`, name)
         }
         if (!caughtUp) break
@@ -143,7 +148,7 @@ class Run {
   }
 
   private judge(state: unknown): Effect.Effect<Finding | undefined, KafkaError.KafkaError, TestKafka> {
-    const { journal, settings } = this.world
+    const { journal, settings } = this.env
     return Effect.gen({ self: this }, function* () {
       const kafka = yield* TestKafka
       const { entries } = journal
@@ -167,7 +172,7 @@ class Run {
 
   private userCheck(state: unknown, outcome: Outcome): Effect.Effect<unknown, unknown> {
     return Effect.suspend(() => {
-      const result = this.world.settings.check(state, outcome)
+      const result = this.env.settings.check(state, outcome)
       if (Effect.isEffect(result)) return result as Effect.Effect<unknown, unknown>
       return Predicate.isPromiseLike(result) ? Effect.promise(() => result) : Effect.succeed(result)
     })
@@ -177,10 +182,10 @@ class Run {
 /** Runs one seed. Its fibers run only while this effect does, and its services are closed however it ends. */
 export const runOnce = (settings: Settings, seed: number, outer: Context.Context<never>): Effect.Effect<Result> =>
   Effect.suspend(() => {
-    const world = makeWorld(settings, seed, outer)
-    const { journal, loop } = world
-    const run = new Run(world)
-    const main = Effect.runForkWith(world.context)(run.main)
+    const env = makeEnvironment(settings, seed, outer)
+    const { journal, loop } = env
+    const run = new Run(env)
+    const main = Effect.runForkWith(env.context)(run.main)
     const pump = loop.run(() => main.pollUnsafe() !== undefined, settings.patienceMs)
     const abandon = Effect.suspend(() => {
       if (main.pollUnsafe() !== undefined) return Effect.void
@@ -198,7 +203,7 @@ export const runOnce = (settings: Settings, seed: number, outer: Context.Context
       Effect.map((deadlock) => ({
         finding: findingOf(deadlock),
         entries: journal.entries,
-        struck: run.struck,
+        injected: run.injected,
         elapsedMs: loop.elapsed
       })),
       Effect.ensuring(abandon)

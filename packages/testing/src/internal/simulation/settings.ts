@@ -5,11 +5,9 @@ import type { ProducerRecord } from "@effect-sarama/core/Producer"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
-import type { History } from "../../History.ts"
-import type * as Simulation from "../../Simulation.ts"
-import { topicsOf } from "../topics.ts"
-
-export const faultKinds = ["join", "leave", "crash", "evict", "rebalance", "commit", "request", "outage"] as const
+import type { History } from "../history/entries.ts"
+import { topicsOf } from "../cluster/topics.ts"
+import { type FaultKind, faultKinds, type Member, type Options, type Outcome } from "./options.ts"
 
 type AnyLayer = Layer.Layer<never, unknown>
 
@@ -22,12 +20,12 @@ export interface Settings {
   readonly state: () => unknown
   readonly services: AnyLayer
   readonly memberLayer: AnyLayer
-  readonly handler: (state: unknown, member: Simulation.Member) => Handler<unknown>
-  readonly check: (state: unknown, outcome: Simulation.Outcome) => unknown
+  readonly handler: (state: unknown, member: Member) => Handler<unknown>
+  readonly check: (state: unknown, outcome: Outcome) => unknown
   readonly group: ConsumerGroup.Options
   readonly staticMembers: boolean
   readonly members: number
-  readonly faults: ReadonlyArray<Simulation.FaultKind>
+  readonly faults: ReadonlyArray<FaultKind>
   readonly ordering: History["ordering"]
   readonly restarts: boolean
   readonly runs: number
@@ -40,7 +38,7 @@ export interface Settings {
   readonly quietMs: number
 }
 
-export type AnyOptions = Simulation.Options<unknown, never, unknown, never, unknown>
+export type AnyOptions = Options<unknown, never, unknown, never, unknown>
 
 const names: ReadonlyArray<keyof AnyOptions> = [
   "topics",
@@ -94,7 +92,8 @@ const groupOf = (value: AnyOptions["group"] = {}): ConsumerGroup.Options => {
   if ("instanceId" in value && value["instanceId"] !== undefined) {
     throw Check.invalid("group.instanceId", "would be the same for all members. Set staticMembers to true instead")
   }
-  return { ...value, groupId: value.groupId ?? "simulation" }
+  const { groupId = "simulation" } = value
+  return { ...value, groupId }
 }
 
 const quietMsOf = (group: ConsumerGroup.Options): number => {
@@ -106,11 +105,12 @@ const quietMsOf = (group: ConsumerGroup.Options): number => {
 
 export const settingsOf = (options: AnyOptions): Settings => {
   Check.options("Simulation options", options, names)
-  const { check = () => {}, handler, state = () => undefined } = options
+  const { check = () => {}, faults = faultKinds, handler, logs = false, members = 3, onFailure = "fail" } = options
+  const { ordering = "none", patience = "3 seconds", runs = 100, seed = 1, state = () => undefined } = options
+  const { staticMembers = false } = options
   const topics = topicsOf(options.topics)
   const records = recordsOf(options.records, topics)
   const group = groupOf(options.group)
-  const isHandler = Predicate.hasProperty(handler, "build")
   return {
     topics,
     records,
@@ -118,18 +118,22 @@ export const settingsOf = (options: AnyOptions): Settings => {
     state: functionOf("state", "a function that makes the state of one run", state),
     services: layerOf("services", options.services),
     memberLayer: layerOf("memberLayer", options.memberLayer),
-    handler: functionOf("handler", "a Handler, or a function that makes one", isHandler ? () => handler : handler),
+    handler: functionOf(
+      "handler",
+      "a Handler, or a function that makes one",
+      Predicate.isObject(handler) ? () => handler : handler
+    ),
     check: functionOf("check", "an Effect or a function", Effect.isEffect(check) ? () => check : check),
     group,
-    staticMembers: Check.flag("staticMembers", options.staticMembers ?? false),
-    members: Check.integer("members", options.members ?? 3, 1, 100),
-    faults: Check.list("faults", options.faults ?? faultKinds).map((kind) => Check.oneOf("faults", kind, faultKinds)),
-    ordering: Check.oneOf("ordering", options.ordering ?? "none", ["partition", "key", "none"]),
-    restarts: Check.oneOf("onFailure", options.onFailure ?? "fail", ["fail", "restart"]) === "restart",
-    runs: Check.integer("runs", options.runs ?? 100, 1),
-    seed: Check.integer("seed", options.seed ?? 1, 0, 2 ** 32 - 1),
-    logs: Check.flag("logs", options.logs ?? false),
-    patienceMs: Check.millis("patience", options.patience ?? "3 seconds", 1),
+    staticMembers: Check.flag("staticMembers", staticMembers),
+    members: Check.integer("members", members, 1, 100),
+    faults: Check.list("faults", faults).map((kind) => Check.oneOf("faults", kind, faultKinds)),
+    ordering: Check.oneOf("ordering", ordering, ["partition", "key", "none"]),
+    restarts: Check.oneOf("onFailure", onFailure, ["fail", "restart"]) === "restart",
+    runs: Check.integer("runs", runs, 1),
+    seed: Check.integer("seed", seed, 0, 2 ** 32 - 1),
+    logs: Check.flag("logs", logs),
+    patienceMs: Check.millis("patience", patience, 1),
     autoCommitMs: Math.min(Check.millis("autoCommit", group.autoCommit || 1000, 1), 5000),
     quietMs: quietMsOf(group)
   }

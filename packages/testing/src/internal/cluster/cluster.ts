@@ -1,13 +1,8 @@
-import type { Client, Member as MemberPort, MemberOptions, Port } from "@effect-sarama/core/Port"
-import * as Admin from "./admin.ts"
-import { Group } from "./coordinator.ts"
-import { Member } from "./member.ts"
-import { Network } from "./network.ts"
-import * as Producer from "./producer.ts"
-import * as Reader from "./reader.ts"
-import { type Runtime, Signal } from "./runtime.ts"
+import { Network } from "../network/network.ts"
+import { type Runtime, Signal } from "../runtime.ts"
+import { Group } from "./group.ts"
 import { Topics } from "./topics.ts"
-import type { Transactor } from "./transactions.ts"
+import type { ProducerEpoch } from "./transactions.ts"
 
 /** The options of the layer, validated. */
 export interface Settings {
@@ -26,9 +21,8 @@ export class Cluster {
   readonly network: Network
   readonly topics: Topics
   readonly groups: Map<string, Group> = new Map()
-  /** The real members that are running, in or out of their groups. */
-  readonly members: Set<Member> = new Set()
-  readonly transactors: Map<string, Transactor> = new Map()
+  /** The latest producer of each transactional id. */
+  readonly producerEpochs: Map<string, ProducerEpoch> = new Map()
   /** Tells of changes to groups, marks and transactions. */
   readonly changes: Signal
   /** How many times a mark has moved. */
@@ -64,31 +58,5 @@ export class Cluster {
     const number = (this.named.get(prefix) ?? 0) + 1
     this.named.set(prefix, number)
     return `${prefix}-${number}`
-  }
-
-  /** Connects a member, and tells of it in the very step in which it joins. */
-  join(options: MemberOptions, onMade?: (member: Member) => void): Client<MemberPort> {
-    return this.network.connect(() => {
-      const member = new Member(this, options)
-      onMade?.(member)
-      return { client: member.port, close: () => member.close() }
-    })
-  }
-
-  /** The port for the code under test. */
-  port(): Port {
-    const { network } = this
-    return {
-      member: (options) => this.join(options),
-      reader: (options) => network.connect(() => Reader.open(this, options)),
-      producer: (options) => network.connect(() => Producer.open(this, network, options)),
-      admin: network.connect(() => Admin.open(this))
-    }
-  }
-
-  /** The port for the test's own records, which meet no fault or outage and are not counted. */
-  backstage(): Port {
-    const network = new Network(this.runtime, 0)
-    return { ...this.port(), producer: (options) => network.connect(() => Producer.open(this, network, options)) }
   }
 }

@@ -1,4 +1,4 @@
-import type { Partitioner } from "@effect-sarama/core/Port"
+import type { Partitioner } from "../../Port.ts"
 import { crc32 } from "node:zlib"
 
 const murmur2 = (key: Buffer): number => {

@@ -8,9 +8,10 @@ import * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
 import * as History from "../../History.ts"
-import type { Member } from "../member.ts"
+import type { Member } from "../clients/member.ts"
+import { portOf } from "../clients/port.ts"
 import { Process } from "./process.ts"
-import type { World } from "./world.ts"
+import type { Environment } from "./environment.ts"
 
 /** One life of a pod. */
 export interface Instance {
@@ -33,18 +34,18 @@ const isTransient = (reason: Cause.Reason<unknown>): boolean => {
 }
 
 /** The members of a run, each in a process of its own, restarted as an orchestrator would. */
-export class Fleet {
+export class Deployment {
   /** The first failure that ends the run. */
   failure: { readonly member: string; readonly cause: Cause.Cause<unknown> } | undefined
-  private readonly world: World
+  private readonly env: Environment
   private readonly state: unknown
   private readonly services: Context.Context<never>
   private readonly lives = new Map<string, number>()
   private readonly running = new Map<string, Instance>()
   private isWanted = true
 
-  constructor(world: World, state: unknown, services: Context.Context<never>) {
-    this.world = world
+  constructor(env: Environment, state: unknown, services: Context.Context<never>) {
+    this.env = env
     this.state = state
     this.services = services
   }
@@ -81,27 +82,27 @@ export class Fleet {
   stop(instance: Instance, restartInMs: number): void {
     if (instance.restartInMs !== undefined) return
     instance.restartInMs = restartInMs
-    this.world.journal.note(`${instance.name} is asked to stop`)
+    this.env.journal.note(`${instance.name} is asked to stop`)
     instance.fiber?.interruptUnsafe()
   }
 
   crash(instance: Instance, restartInMs: number): void {
     instance.process.kill()
     instance.client?.crash()
-    this.world.journal.add({ _tag: "Crashed", member: instance.name })
+    this.env.journal.add({ _tag: "Crashed", member: instance.name })
     this.running.delete(instance.pod)
     this.startLater(instance.pod, restartInMs)
   }
 
   private startLater(pod: string, ms: number): void {
-    this.world.loop.after(ms, () => this.start(pod))
+    this.env.loop.after(ms, () => this.start(pod))
   }
 
   private start(pod: string): void {
     if (!this.isWanted || this.running.has(pod)) return
-    const { dice, journal, loop, pace } = this.world
+    const { random, journal, loop, pace } = this.env
     const life = this.lives.get(pod)! + 1
-    const instance: Instance = { name: `${pod}.${life}`, pod, process: new Process(loop, dice.fork(), pace) }
+    const instance: Instance = { name: `${pod}.${life}`, pod, process: new Process(loop, random.fork(), pace) }
     this.lives.set(pod, life)
     this.running.set(pod, instance)
     journal.note(`${instance.name} starts`)
@@ -111,24 +112,19 @@ export class Fleet {
   }
 
   private portFor(instance: Instance): Port {
-    const port = this.world.cluster.port()
-    return {
-      ...port,
-      member: (options) =>
-        this.world.cluster.join(options, (client) => {
-          instance.client = client
-          client.onEvicted = () => this.world.journal.add({ _tag: "Evicted", member: instance.name })
-        })
-    }
+    return portOf(this.env.cluster, (client) => {
+      instance.client = client
+      client.onEvicted = () => this.env.journal.add({ _tag: "Evicted", member: instance.name })
+    })
   }
 
   private main({ name, pod, process }: Instance): Effect.Effect<never, unknown, Kafka> {
-    const { journal, loop, settings } = this.world
+    const { journal, loop, settings } = this.env
     const options = { ...settings.group, instanceId: settings.staticMembers ? pod : undefined }
     const write = (entry: History.Entry): void => {
       if (process.isDead) return
       journal.write(entry)
-      process.stumble(entry._tag === "Delivered")
+      process.maybePause(entry._tag === "Delivered")
     }
     return History.record(options, { member: name, write, now: () => loop.elapsed }).pipe(
       Effect.flatMap((group) => group.consume(settings.subscribed, settings.handler(this.state, { name: pod }))),
@@ -138,7 +134,7 @@ export class Fleet {
   }
 
   private onExit(instance: Instance, exit: Exit.Exit<unknown, unknown>): void {
-    const { journal, settings } = this.world
+    const { journal, settings } = this.env
     if (instance.process.isDead) return
     // Fibers that it has left behind end with the process.
     instance.process.kill()

@@ -4,10 +4,10 @@ import * as Partition from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import type { Cluster } from "./cluster.ts"
-import type { Log } from "./log.ts"
-import { attempt, closedClient, unreachable } from "./network.ts"
-import { coalesced } from "./runtime.ts"
+import type { Cluster } from "../cluster/cluster.ts"
+import type { Log } from "../cluster/log.ts"
+import { attempt, closedClient, unreachable } from "../network/network.ts"
+import { coalesced } from "../runtime.ts"
 
 // How long past `maxWaitMs` the drivers wait for a silent broker before they report an outage.
 const silenceMs = 10_000
@@ -34,7 +34,7 @@ export const open = (
   const { isolation } = options
   const reads = new Map<string, Read>()
   const ready = new Set<Read>()
-  const fetches = network.requests.pulse("fetch", options.maxWaitMs)
+  const fetches = network.requests.periodic("fetch", options.maxWaitMs)
   let fault: "none" | "delaying" | "silent" | "over" = "none"
   let isFetching = false
   let closed = false

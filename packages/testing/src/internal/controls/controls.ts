@@ -6,32 +6,33 @@ import type { Io } from "@effect-sarama/core/Port"
 import * as Producer from "@effect-sarama/core/Producer"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
-import type * as TestKafka from "../TestKafka.ts"
-import { deleteRecords } from "./admin.ts"
-import type { Cluster } from "./cluster.ts"
+import { portForTestData } from "../clients/port.ts"
+import { deleteRecords } from "../clients/admin.ts"
+import type { Cluster } from "../cluster/cluster.ts"
 import * as ConsumeAll from "./consumeAll.ts"
-import { type Group, partitionsOf } from "./coordinator.ts"
-import * as Faults from "./faults.ts"
-import { isolationOf } from "./log.ts"
-import { Member, StandIn } from "./member.ts"
+import { type Group, partitionsOf } from "../cluster/group.ts"
+import * as Faults from "../network/faults.ts"
+import { isolationOf } from "../cluster/log.ts"
+import { Member, StandIn } from "../clients/member.ts"
+import type * as TestKafka from "./service.ts"
 import * as Waiting from "./waiting.ts"
 
 const occupied = (cluster: Cluster, groupId: string): Group => {
   const group = cluster.groups.get(Check.id("groupId", groupId))
-  if (group === undefined || group.seats.size === 0) throw Check.invalidState(Waiting.noMember(cluster, groupId))
+  if (group === undefined || group.members.size === 0) throw Check.invalidState(Waiting.noMember(cluster, groupId))
   return group
 }
 
 const pick = (cluster: Cluster, groupId: string, memberId: string | undefined): Member | StandIn => {
-  const running = [...occupied(cluster, groupId).seats.values()]
-    .filter((seat) => seat.silence === undefined)
-    .map((seat) => seat.peer as Member | StandIn)
-  const [found, other] = running.filter((peer) =>
-    memberId === undefined ? peer instanceof Member : peer.memberId === memberId
+  const running = [...occupied(cluster, groupId).members.values()]
+    .filter((member) => member.silence === undefined)
+    .map((member) => member.client as Member | StandIn)
+  const [found, other] = running.filter((client) =>
+    memberId === undefined ? client instanceof Member : client.memberId === memberId
   )
   if (found !== undefined && other === undefined) return found
   if (found === undefined && memberId === undefined) throw Check.invalidState(Waiting.noMember(cluster, groupId))
-  const names = running.map((peer) => peer.memberId).join(", ") || "none"
+  const names = running.map((client) => client.memberId).join(", ") || "none"
   throw Check.expected("memberId", `one of the running members of group ${groupId} (${names})`, memberId)
 }
 
@@ -46,12 +47,9 @@ const withTopic = (topic: string, records: Iterable<TestKafka.TestRecord>): Arra
 /** The service through which a test drives a cluster. */
 export const make = (cluster: Cluster): TestKafka.Service => {
   const { network, topics } = cluster
-  const backstage = cluster.backstage()
+  const port = portForTestData(cluster)
   const topicOf = (name: string) => topics.get(Check.topic("topic", name))
-  const logOf = (of: TopicPartition) => {
-    if (!Predicate.isObject(of)) throw Check.expected("partition", "an object such as { topic, partition }", of)
-    return topics.log({ topic: Check.topic("topic", of.topic), partition: Check.integer("partition", of.partition, 0) })
-  }
+  const logOf = (of: TopicPartition) => topics.log(Check.topicPartition("partition", of))
   const groupOf = (groupId: string) => cluster.groups.get(Check.id("groupId", groupId))
   const kindOf = (kind: TestKafka.RequestKind) => Check.oneOf("kind", kind, Faults.kinds)
 
@@ -74,7 +72,7 @@ export const make = (cluster: Cluster): TestKafka.Service => {
         const producer = yield* Producer.make(options)
         const send = producer.sendAll(complete)
         return yield* options?.transactionalId === undefined ? send : producer.transaction(send)
-      }).pipe(Effect.scoped, Effect.provideService(Kafka, backstage)),
+      }).pipe(Effect.scoped, Effect.provideService(Kafka, port)),
 
     messages: (topic, options = {}) =>
       Check.run(() => {
@@ -91,10 +89,10 @@ export const make = (cluster: Cluster): TestKafka.Service => {
 
     assignments: (groupId) =>
       Check.run(() =>
-        Array.from(groupOf(groupId)?.seats.values() ?? [], ({ owned, peer }) => ({
-          memberId: peer.memberId,
-          instanceId: peer.options?.instanceId,
-          standIn: peer instanceof StandIn,
+        Array.from(groupOf(groupId)?.members.values() ?? [], ({ owned, client }) => ({
+          memberId: client.memberId,
+          instanceId: client.options?.instanceId,
+          standIn: client instanceof StandIn,
           partitions: partitionsOf(owned)
         }))
       ),
@@ -111,8 +109,8 @@ export const make = (cluster: Cluster): TestKafka.Service => {
 
     evict: (groupId, memberId) =>
       onMembers(() => {
-        const peer = pick(cluster, groupId, memberId)
-        peer.group.evict(peer)
+        const client = pick(cluster, groupId, memberId)
+        client.group.evict(client)
       }),
 
     crash: (groupId, memberId) => onMembers(() => pick(cluster, groupId, memberId).crash()),

@@ -1,22 +1,28 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Commit } from "@effect-sarama/core/Port"
-import type { Cluster } from "./cluster.ts"
-import type { Group } from "./coordinator.ts"
+import type { Group } from "./group.ts"
 import type { Log, Writer } from "./log.ts"
 import type { Written } from "./offsets.ts"
-import type { Cancel } from "./runtime.ts"
+import type { Cancel, Runtime, Signal } from "../runtime.ts"
+
+/** What the transaction coordinator uses of its cluster. */
+interface Cluster {
+  readonly runtime: Runtime
+  readonly changes: Signal
+  readonly producerEpochs: Map<string, ProducerEpoch>
+}
 
 /** One transaction. The broker hears of it, and starts its time-out, with the first record or offset. */
 export class Transaction implements Writer {
   state: "open" | "committed" | "aborted" = "open"
   /** Why it can only be aborted. */
-  spoiledBy: KafkaError.KafkaError | undefined
+  failedBy: KafkaError.KafkaError | undefined
   private readonly logs = new Set<Log>()
   private readonly offsets: Array<readonly [Group, Written]> = []
-  private readonly owner: Transactor
+  private readonly owner: ProducerEpoch
   private cancelTimeout: Cancel | undefined
 
-  constructor(owner: Transactor) {
+  constructor(owner: ProducerEpoch) {
     this.owner = owner
   }
 
@@ -45,7 +51,7 @@ export class Transaction implements Writer {
 }
 
 /** One producer's hold on a transactional id, which it takes from the producer before it. */
-export class Transactor {
+export class ProducerEpoch {
   readonly cluster: Cluster
   /** The transaction that the producer has begun and not yet seen end. */
   current: Transaction | undefined
@@ -57,8 +63,8 @@ export class Transactor {
     this.cluster = cluster
     this.id = id
     this.timeoutMs = timeoutMs
-    cluster.transactors.get(id)?.fence(`Another producer has taken over transactionalId ${id}. Give each its own.`)
-    cluster.transactors.set(id, this)
+    cluster.producerEpochs.get(id)?.fence(`Another producer has taken over transactionalId ${id}. Give each its own.`)
+    cluster.producerEpochs.set(id, this)
   }
 
   /** Throws if the id is no longer this producer's. */

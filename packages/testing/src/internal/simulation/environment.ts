@@ -5,19 +5,20 @@ import * as Metric from "effect/Metric"
 import * as Random from "effect/Random"
 import * as References from "effect/References"
 import { TestKafka } from "../../TestKafka.ts"
-import { Cluster, defaults } from "../cluster.ts"
-import * as Controls from "../controls.ts"
+import { portForTestData } from "../clients/port.ts"
+import { Cluster, defaults } from "../cluster/cluster.ts"
+import * as Controls from "../controls/controls.ts"
 import type { Runtime } from "../runtime.ts"
-import { Dice } from "./dice.ts"
+import { SeededRandom } from "./random.ts"
 import { Journal } from "./journal.ts"
 import { Loop } from "./loop.ts"
 import { type Pace, Process, steady } from "./process.ts"
 import type { Settings } from "./settings.ts"
 
 /** All that one run takes place in. */
-export interface World {
+export interface Environment {
   readonly settings: Settings
-  readonly dice: Dice
+  readonly random: SeededRandom
   readonly loop: Loop
   readonly journal: Journal
   readonly cluster: Cluster
@@ -33,45 +34,45 @@ export const Host = Context.Reference<Process | undefined>("@effect-sarama/testi
 })
 
 /** The cluster's steps take up to `latencyMs` each, and keep their order. */
-const runtimeOf = (loop: Loop, dice: Dice, latencyMs: number): Runtime => {
+const runtimeOf = (loop: Loop, random: SeededRandom, latencyMs: number): Runtime => {
   let lastDue = 0
   return {
     isVirtual: true,
     now: loop.now,
     defer: (task) => {
       if (latencyMs === 0) return loop.soon(task)
-      lastDue = Math.max(lastDue, loop.elapsed + dice.below(latencyMs + 1))
+      lastDue = Math.max(lastDue, loop.elapsed + random.below(latencyMs + 1))
       loop.after(lastDue - loop.elapsed, task)
     },
     after: (ms, task) => loop.after(ms, task)
   }
 }
 
-export const makeWorld = (settings: Settings, seed: number, outer: Context.Context<never>): World => {
-  const dice = new Dice(seed)
+export const makeEnvironment = (settings: Settings, seed: number, outer: Context.Context<never>): Environment => {
+  const random = new SeededRandom(seed)
   const loop = new Loop()
   const journal = new Journal(loop)
-  const host = new Process(loop, dice.fork(), steady)
-  const cluster = new Cluster(runtimeOf(loop, dice.fork(), dice.pick([0, 2, 20])), defaults)
+  const host = new Process(loop, random.fork(), steady)
+  const cluster = new Cluster(runtimeOf(loop, random.fork(), random.pick([0, 2, 20])), defaults)
   for (const [name, partitions] of settings.topics) cluster.topics.create({ name, partitions })
   const context = outer.pipe(
     Context.add(Clock.Clock, loop.clock),
-    Context.add(Random.Random, dice.fork()),
+    Context.add(Random.Random, random.fork()),
     Context.add(Metric.MetricRegistry, new Map()),
     Context.add(Host, host),
-    Context.add(Kafka, cluster.backstage()),
+    Context.add(Kafka, portForTestData(cluster)),
     Context.add(TestKafka, Controls.make(cluster))
   )
   return {
     settings,
-    dice,
+    random,
     loop,
     journal,
     cluster,
     pace: {
-      pauseMs: dice.pick([3, 40, 300, 300]),
-      pauseEvery: dice.pick([2, 5, 12]),
-      yieldEvery: dice.pick([10, 100, 1000, 1000, 1000])
+      pauseMs: random.pick([3, 40, 300, 300]),
+      pauseEvery: random.pick([2, 5, 12]),
+      yieldEvery: random.pick([10, 100, 1000, 1000, 1000])
     },
     context: host.enter(settings.logs ? context : Context.add(context, References.MinimumLogLevel, "None"))
   }

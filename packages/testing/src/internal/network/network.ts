@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { Faults } from "./faults.ts"
 import { type Kind, Requests } from "./requests.ts"
-import { type Cancel, coalesced, type Runtime } from "./runtime.ts"
+import { type Cancel, coalesced, type Runtime } from "../runtime.ts"
 
 /** The error of a request made during an outage. */
 export const unreachable = (): KafkaError.KafkaError =>

@@ -3,12 +3,12 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { PartitionOffset } from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
-import type { Cluster } from "./cluster.ts"
-import { copy, type Log, sizeOf } from "./log.ts"
+import type { Cluster } from "../cluster/cluster.ts"
+import { copy, type Log, sizeOf } from "../cluster/log.ts"
 import { Member } from "./member.ts"
-import { Connection, type Network } from "./network.ts"
-import { partitionOf } from "./partitioners.ts"
-import { Transaction, Transactor } from "./transactions.ts"
+import { Connection, type Network } from "../network/network.ts"
+import { partitionOf } from "@effect-sarama/core/internal/shared/partitioners"
+import { Transaction, ProducerEpoch } from "../cluster/transactions.ts"
 
 // The broker's default for max.message.bytes.
 const defaultMaxMessageBytes = 1_048_588
@@ -54,13 +54,12 @@ export const open = (
   options: Port.ProducerOptions
 ): { readonly client: Port.Producer; readonly close: () => void } => {
   const connection = new Connection(network)
-  const transactor =
-    options.transaction && new Transactor(cluster, options.transaction.id, options.transaction.timeoutMs)
+  const epoch = options.transaction && new ProducerEpoch(cluster, options.transaction.id, options.transaction.timeoutMs)
 
-  const usable = (): Transactor => {
-    if (transactor === undefined) throw Check.invalidState("Transactions need a producer with a transactionalId.")
-    transactor.check()
-    return transactor
+  const usable = (): ProducerEpoch => {
+    if (epoch === undefined) throw Check.invalidState("Transactions need a producer with a transactionalId.")
+    epoch.check()
+    return epoch
   }
 
   const inTransaction = <A>(use: (transaction: Transaction) => Port.Io<A>): Port.Io<A> =>
@@ -95,23 +94,23 @@ export const open = (
         // An attempt whose answer was lost has already done it.
         if (transaction.state === state) return
         checkOpen(transaction)
-        if (state === "committed" && transaction.spoiledBy !== undefined) {
-          const message = `The transaction must be aborted, since a record of it failed: ${transaction.spoiledBy.message}`
-          throw KafkaError.make({ _tag: "TransactionAborted", message }, transaction.spoiledBy)
+        if (state === "committed" && transaction.failedBy !== undefined) {
+          const message = `The transaction must be aborted, since a record of it failed: ${transaction.failedBy.message}`
+          throw KafkaError.make({ _tag: "TransactionAborted", message }, transaction.failedBy)
         }
         transaction.end(state)
       }
       return Effect.map(connection.request("transaction", perform), () => {
-        if (transactor?.current === transaction) transactor.current = undefined
+        if (epoch?.current === transaction) epoch.current = undefined
       })
     })
 
   const client: Port.Producer = {
     send: (records) =>
-      transactor === undefined
+      epoch === undefined
         ? Effect.suspend(() => send(records, undefined))
         : inTransaction((transaction) =>
-            Effect.tapError(send(records, transaction), (error) => Effect.sync(() => (transaction.spoiledBy ??= error)))
+            Effect.tapError(send(records, transaction), (error) => Effect.sync(() => (transaction.failedBy ??= error)))
           ),
     begin: Check.run(() => {
       const owner = usable()

@@ -2,9 +2,9 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
-import type { Cluster } from "./cluster.ts"
-import { closedClient, Connection } from "./network.ts"
-import type { Kind } from "./requests.ts"
+import type { Cluster } from "../cluster/cluster.ts"
+import { closedClient, Connection } from "../network/network.ts"
+import type { Kind } from "../network/requests.ts"
 
 /** Deletes the messages before each offset, or none if one is past the end of its log. */
 export const deleteRecords = (cluster: Cluster, before: ReadonlyArray<Partition.PartitionOffset>): void => {
@@ -24,7 +24,7 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
     )
 
   const requireEmpty = (groupId: string, before: string) => {
-    if ((groups.get(groupId)?.seats.size ?? 0) === 0) return
+    if ((groups.get(groupId)?.members.size ?? 0) === 0) return
     throw KafkaError.make({
       _tag: "GroupNotEmpty",
       message: `Group ${groupId} has members. Stop them before ${before}.`

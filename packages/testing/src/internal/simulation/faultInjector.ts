@@ -4,15 +4,15 @@ import * as Producer from "@effect-sarama/core/Producer"
 import type { Kafka } from "@effect-sarama/core/Kafka"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { Entry } from "../../History.ts"
-import type { FaultKind } from "../../Simulation.ts"
-import type { RequestKind } from "../../TestKafka.ts"
-import type { Fleet, Instance } from "./fleet.ts"
-import type { World } from "./world.ts"
+import type { Entry } from "../history/entries.ts"
+import type { FaultKind } from "./options.ts"
+import type { RequestKind } from "../controls/service.ts"
+import type { Deployment, Instance } from "./deployment.ts"
+import type { Environment } from "./environment.ts"
 
 // A fault waits for one of these, so that it lands where it can do harm.
-const workAims: ReadonlyArray<Entry["_tag"]> = ["Delivered", "Marked", "Committed"]
-const handOverAims: ReadonlyArray<Entry["_tag"]> = ["Opened", "CleaningUp", "Closed"]
+const workSteps: ReadonlyArray<Entry["_tag"]> = ["Delivered", "Marked", "Committed"]
+const handOverSteps: ReadonlyArray<Entry["_tag"]> = ["Opened", "CleaningUp", "Closed"]
 // Long enough for a group to miss a crashed member, and get back to work.
 const workMs = 12_000
 const handOverMs = 1000
@@ -20,52 +20,53 @@ const extraPods = 2
 const ownTransactionalId = "the simulation's records"
 
 /** The part of a run in which the records arrive, in bursts, and each burst meets a fault. */
-export class Storm {
-  readonly struck: Array<FaultKind> = []
-  private readonly world: World
-  private readonly fleet: Fleet
+export class FaultInjector {
+  readonly injected: Array<FaultKind> = []
+  private readonly env: Environment
+  private readonly deployment: Deployment
 
-  constructor(world: World, fleet: Fleet) {
-    this.world = world
-    this.fleet = fleet
+  constructor(env: Environment, deployment: Deployment) {
+    this.env = env
+    this.deployment = deployment
   }
 
   get run(): Effect.Effect<void, KafkaError.KafkaError, Kafka | Scope.Scope> {
     return Effect.gen({ self: this }, function* () {
-      const { fleet, world } = this
-      const { cluster, dice, journal, loop, pace, settings } = world
+      const { deployment, env } = this
+      const { cluster, random, journal, loop, pace, settings } = env
       const { faults, records } = settings
-      const deadly = faults.filter((kind) => kind === "crash" || kind === "evict")
+      const causingRepeats = faults.filter((kind) => kind === "crash" || kind === "evict")
       // Transaction markers leave gaps between offsets, as compaction does.
-      const hasGaps = dice.oneIn(4)
+      const hasGaps = random.oneIn(4)
       const producer = yield* Producer.make({ transactionalId: hasGaps ? ownTransactionalId : undefined })
       const send = (burst: typeof records): Io<unknown> =>
         hasGaps ? producer.transaction(producer.sendAll(burst)) : producer.sendAll(burst)
 
-      for (let pod = 0; pod < settings.members; pod++) fleet.addPod(dice.below(500))
-      const cuts = Array.from({ length: 2 + dice.below(6) }, () => dice.below(records.length + 1))
+      for (let pod = 0; pod < settings.members; pod++) deployment.addPod(random.below(500))
+      const cuts = Array.from({ length: 2 + random.below(6) }, () => random.below(records.length + 1))
       let sent = 0
       for (const cut of [...cuts.toSorted((a, b) => a - b), records.length]) {
-        if (fleet.failure !== undefined) break
+        if (deployment.failure !== undefined) break
         const burst = records.slice(sent, cut)
         sent = cut
         // A mark that is ahead of its work loses data only if a commit and then a crash come before that work.
-        const isAmbush = deadly.length > 0 && burst.length > 0 && dice.oneIn(3)
-        const isForHandOver = !isAmbush && (burst.length === 0 || dice.oneIn(3))
+        const isAfterCommit = causingRepeats.length > 0 && burst.length > 0 && random.oneIn(3)
+        const isForHandOver = !isAfterCommit && (burst.length === 0 || random.oneIn(3))
         // The hand-over is that of the fault before, so there is no waiting for it to pass.
-        if (!isForHandOver) yield* loop.sleep(dice.below(dice.pick([100, 100, 1000, 2000, 10_000])))
-        pace.lingerMs = isAmbush ? settings.autoCommitMs + 200 : undefined
+        if (!isForHandOver) yield* loop.sleep(random.below(random.pick([100, 100, 1000, 2000, 10_000])))
+        pace.longPauseMs = isAfterCommit ? settings.autoCommitMs + 200 : undefined
         yield* send(burst)
         if (faults.length === 0) continue
         const name = yield* isForHandOver
-          ? journal.next(dice.pick(handOverAims), handOverMs)
-          : journal.next(isAmbush ? "Committed" : dice.pick(workAims), workMs)
-        pace.lingerMs = undefined
-        const kind = dice.pick(isAmbush ? deadly : faults)
-        const victim = fleet.instances.find((instance) => instance.name === name) ?? dice.pick(fleet.instances)
-        if (this.strike(kind, victim)) this.struck.push(kind)
+          ? journal.next(random.pick(handOverSteps), handOverMs)
+          : journal.next(isAfterCommit ? "Committed" : random.pick(workSteps), workMs)
+        pace.longPauseMs = undefined
+        const kind = random.pick(isAfterCommit ? causingRepeats : faults)
+        const victim =
+          deployment.instances.find((instance) => instance.name === name) ?? random.pick(deployment.instances)
+        if (this.inject(kind, victim)) this.injected.push(kind)
       }
-      yield* loop.sleep(dice.below(dice.pick([1000, 5000])))
+      yield* loop.sleep(random.below(random.pick([1000, 5000])))
       cluster.network.faults.clear()
       cluster.network.setUp(true)
       journal.note("the faults stop")
@@ -73,51 +74,51 @@ export class Storm {
   }
 
   /** False if the fault cannot happen now. */
-  private strike(kind: FaultKind, victim: Instance | undefined): boolean {
-    const { fleet } = this
-    const { cluster, dice, journal, settings } = this.world
+  private inject(kind: FaultKind, victim: Instance | undefined): boolean {
+    const { deployment } = this
+    const { cluster, random, journal, settings } = this.env
     // Within the session timeout and beyond it.
-    const absenceMs = dice.below(dice.pick([500, 15_000]))
+    const absenceMs = random.below(random.pick([500, 15_000]))
     switch (kind) {
       case "join":
-        if (fleet.pods >= settings.members + extraPods) return false
-        fleet.addPod(0)
+        if (deployment.pods >= settings.members + extraPods) return false
+        deployment.addPod(0)
         return true
       case "leave":
         if (victim === undefined || victim.restartInMs !== undefined) return false
-        fleet.stop(victim, absenceMs)
+        deployment.stop(victim, absenceMs)
         return true
       case "crash":
-        if (victim !== undefined) fleet.crash(victim, absenceMs)
+        if (victim !== undefined) deployment.crash(victim, absenceMs)
         return victim !== undefined
       case "evict":
-        return cluster.network.up && (victim?.client?.evictUnawares(dice.below(3000)) ?? false)
+        return cluster.network.up && (victim?.client?.evictSilently(random.below(3000)) ?? false)
       case "rebalance":
         journal.note("the group is made to rebalance")
         cluster.group(settings.group.groupId).rebalance()
         return true
       case "commit":
         return this.disturb(
-          [...cluster.transactors.keys()].some((id) => id !== ownTransactionalId) && dice.oneIn(2)
+          [...cluster.producerEpochs.keys()].some((id) => id !== ownTransactionalId) && random.oneIn(2)
             ? "transaction"
             : "commit"
         )
       case "request":
-        return this.disturb(dice.pick(["lookup", "fetch"]))
+        return this.disturb(random.pick(["lookup", "fetch"]))
       case "outage":
-        return this.outage(1 + dice.below(dice.pick([1000, 5000, 30_000])))
+        return this.outage(1 + random.below(random.pick([1000, 5000, 30_000])))
     }
   }
 
   private disturb(kind: RequestKind): true {
-    const { cluster, dice, journal } = this.world
-    if (dice.oneIn(4)) {
-      const ms = 1 + dice.below(5000)
+    const { cluster, random, journal } = this.env
+    if (random.oneIn(4)) {
+      const ms = 1 + random.below(5000)
       journal.note(`the next ${kind} request will take ${ms} ms`)
       cluster.network.faults.add(kind, { _tag: "Delay", ms }, 1)
     } else {
-      const times = dice.pick([1, 2, 5, 100])
-      const applied = dice.oneIn(2)
+      const times = random.pick([1, 2, 5, 100])
+      const applied = random.oneIn(2)
       const error = KafkaError.make({ _tag: "TimedOut", message: `The simulation made a ${kind} request time out.` })
       journal.note(`${times} of the next ${kind} requests will ${applied ? "lose their answers" : "be lost"}`)
       cluster.network.faults.add(kind, { _tag: "Fail", error, applied }, times)
@@ -126,7 +127,7 @@ export class Storm {
   }
 
   private outage(ms: number): boolean {
-    const { cluster, journal, loop } = this.world
+    const { cluster, journal, loop } = this.env
     if (!cluster.network.up) return false
     journal.note("the cluster goes down")
     cluster.network.setUp(false)

@@ -2,18 +2,18 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
-import type { Cluster } from "./cluster.ts"
-import { type Group, partitionsOf, type Peer } from "./coordinator.ts"
-import type { Log } from "./log.ts"
-import { closedClient, Connection, unreachable } from "./network.ts"
-import type { Pulse } from "./requests.ts"
-import { type Cancel, Signal } from "./runtime.ts"
+import type { Cluster } from "../cluster/cluster.ts"
+import { type Group, partitionsOf, type GroupClient } from "../cluster/group.ts"
+import type { Log } from "../cluster/log.ts"
+import { closedClient, Connection, unreachable } from "../network/network.ts"
+import type { Periodic } from "../network/requests.ts"
+import { type Cancel, Signal } from "../runtime.ts"
 
 // The broker's default for group.consumer.heartbeat.interval.ms.
 const consumerHeartbeatIntervalMs = 5000
 
 /** A member's client. It is also the `Membership` that transactions are given. */
-export class Member implements Peer {
+export class Member implements GroupClient {
   readonly memberId: string
   readonly options: Port.MemberOptions
   readonly group: Group
@@ -22,7 +22,7 @@ export class Member implements Peer {
   onEvicted: (() => void) | undefined
   private readonly cluster: Cluster
   private readonly connection: Connection
-  private readonly heartbeats: Pulse
+  private readonly heartbeats: Periodic
   private readonly signal: Signal
   private readonly claims = new Map<string, { readonly log: Log; mark: number | undefined; cutsSeen: number }>()
   private events: Array<Port.MemberEvent> = []
@@ -43,7 +43,7 @@ export class Member implements Peer {
     this.group = cluster.group(options.groupId)
     this.connection = new Connection(cluster.network)
     this.signal = new Signal(cluster.runtime)
-    this.heartbeats = cluster.network.requests.pulse(
+    this.heartbeats = cluster.network.requests.periodic(
       "heartbeat",
       protocol.name === "classic" ? protocol.heartbeatIntervalMs : consumerHeartbeatIntervalMs
     )
@@ -53,11 +53,11 @@ export class Member implements Peer {
         Effect.suspend(() => {
           const refusal = this.refusal()
           if (refusal !== undefined) return Effect.fail(refusal)
-          const seat = this.group.seats.get(this)
+          const member = this.group.members.get(this)
           const { generation } = this
           return this.connection.request("commit", () => {
             // A commit that was held up is judged by the membership that sent it, not by a later one.
-            if (seat?.peer !== this || this.group.seats.get(this) !== seat) throw this.notOwner()
+            if (member?.client !== this || this.group.members.get(this) !== member) throw this.notOwner()
             if (generation !== this.generation) throw this.staleGeneration()
             this.group.commit(offsets)
           })
@@ -78,7 +78,7 @@ export class Member implements Peer {
         }
       }
     }
-    cluster.members.add(this)
+    this.group.running.add(this)
     cluster.network.watchers.add(this.networkChanged)
     this.heartbeats.send()
     this.group.join(this)
@@ -97,7 +97,7 @@ export class Member implements Peer {
 
   /** Why a commit would be refused, if it would. */
   refusal(): KafkaError.KafkaError | undefined {
-    const isMember = this.failure === undefined && this.standing === "member" && this.group.seats.has(this)
+    const isMember = this.failure === undefined && this.standing === "member" && this.group.members.has(this)
     return isMember ? undefined : this.notOwner()
   }
 
@@ -125,8 +125,8 @@ export class Member implements Peer {
     this.push({ _tag: "Lost" })
   }
 
-  /** Puts it out of the group, of which it hears only so much later, or from a refused commit. False if it is not in. */
-  evictUnawares(ms: number): boolean {
+  /** Evicts it, but tells it only after `ms`, or by a refused commit. False if it is not in the group. */
+  evictSilently(ms: number): boolean {
     if (this.refusal() !== undefined) return false
     this.onEvicted?.()
     this.group.remove(this)
@@ -141,7 +141,7 @@ export class Member implements Peer {
     this.cancelOutage?.()
     this.cancelNotice?.()
     this.cluster.network.watchers.delete(this.networkChanged)
-    this.cluster.members.delete(this)
+    this.group.running.delete(this)
     this.cluster.changes.notify()
     this.signal.notify()
   }
@@ -214,7 +214,7 @@ export class Member implements Peer {
 }
 
 /** A member that takes its share of a group's partitions, reads nothing, and releases at once. */
-export class StandIn implements Peer {
+export class StandIn implements GroupClient {
   readonly memberId: string
   readonly options: undefined
   readonly group: Group

@@ -1,5 +1,5 @@
-import type { TopicPartition } from "@effect-sarama/core/Partition"
-import type { Protocol } from "@effect-sarama/core/Port"
+import type { TopicPartition } from "../../Partition.ts"
+import type { Protocol } from "../../Port.ts"
 
 /** A member as an assignor sees it. */
 export interface Candidate<P> {

@@ -5,17 +5,18 @@ import * as Check from "@effect-sarama/core/internal/shared/check"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import type * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
-import type { Port } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Predicate from "effect/Predicate"
 import { isDeepStrictEqual } from "node:util"
-import type { ConsumeAllOptions } from "../TestKafka.ts"
-import type { Cluster } from "./cluster.ts"
-import { isolationOf, type Log } from "./log.ts"
-import type { Member } from "./member.ts"
+import { portOf } from "../clients/port.ts"
+import type { Cluster } from "../cluster/cluster.ts"
+import { isolationOf, type Log } from "../cluster/log.ts"
+import type { Member } from "../clients/member.ts"
+import { sleepForReal } from "../runtime.ts"
+import type { ConsumeAllOptions } from "./service.ts"
 import * as Waiting from "./waiting.ts"
 
 /** Whether a reader at this offset has a message to come. */
@@ -39,10 +40,10 @@ const untilStarved = (cluster: Cluster, group: ConsumerGroup.ConsumerGroup, isol
       return isStarved ? claims.map(({ bufferedBytes, mark, position }) => ({ bufferedBytes, mark, position })) : []
     })
     while (true) {
-      yield* Waiting.sleepForReal(pollMs)
+      yield* sleepForReal(pollMs)
       const before = yield* look
       if (before.length === 0) continue
-      if (before.some(({ mark, position }) => position > mark)) yield* Waiting.sleepForReal(cluster.settings.patienceMs)
+      if (before.some(({ mark, position }) => position > mark)) yield* sleepForReal(cluster.settings.patienceMs)
       yield* Waiting.letJoin(cluster)
       if (isDeepStrictEqual(before, yield* look)) return
     }
@@ -58,19 +59,15 @@ const stop = <E>(running: Fiber.Fiber<unknown, E>): Effect.Effect<void, E> =>
 /** Runs one member, and says whether another is needed for what its last flush has left. */
 const round = <E, R>(cluster: Cluster, { handler, topics, ...options }: ConsumeAllOptions<E, R>) =>
   Effect.gen(function* () {
-    const port = cluster.port()
     let member: Member | undefined
-    const tapped: Port = {
-      ...port,
-      member: (asked) => cluster.join(asked, (made) => (member = made))
-    }
-    const group = yield* Effect.provideService(ConsumerGroup.make(options), Kafka, tapped)
+    const port = portOf(cluster, (made) => (member = made))
+    const group = yield* Effect.provideService(ConsumerGroup.make(options), Kafka, port)
     const isolation = yield* Check.run(() => isolationOf(options.isolation))
     const running = yield* Effect.forkScoped(group.consume(topics, handler))
 
     const backlog = () =>
       member === undefined
-        ? Waiting.passing("Its member has not joined.")
+        ? Waiting.temporary("Its member has not joined.")
         : Waiting.backlog(cluster, options.groupId, isolation)
     const caughtUp = yield* Effect.raceAllFirst([
       Effect.as(Fiber.join(running), false),

@@ -2,28 +2,20 @@ import type { Isolation } from "@effect-sarama/core/Message"
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { Io } from "@effect-sarama/core/Port"
-import * as Clock from "effect/Clock"
 import * as Console from "effect/Console"
-import * as Context from "effect/Context"
-import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { Cluster } from "./cluster.ts"
-import type { Group } from "./coordinator.ts"
-import { Member } from "./member.ts"
+import type { Cluster } from "../cluster/cluster.ts"
+import { Member } from "../clients/member.ts"
+import { sleepForReal } from "../runtime.ts"
 
-/** What a wait is waiting for. It is `hopeless` if only the test itself, which is waiting, could remove it. */
+/** What a wait is waiting for. With `needsTheTest`, only the test could remove it, and the test is waiting. */
 export interface Obstacle {
   readonly message: string
-  readonly hopeless: boolean
+  readonly needsTheTest: boolean
 }
 
 /** An obstacle that goes by itself. */
-export const passing = (message: string): Obstacle => ({ message, hopeless: false })
-
-const realClock = Context.get(Context.empty(), Clock.Clock)
-
-/** Sleeps in real time, which tells a test that is stuck from one that is slow. */
-export const sleepForReal = (ms: number): Effect.Effect<void> => realClock.sleep(Duration.millis(ms))
+export const temporary = (message: string): Obstacle => ({ message, needsTheTest: false })
 
 // A member that is starting takes a step at least this often, and all its steps in far fewer turns than the limit.
 const quietTurns = 8
@@ -48,38 +40,35 @@ export const noMember = (cluster: Cluster, groupId: string): string => {
   return `No member has joined group ${groupId} (the groups are: ${known}). Check the name, and that its consume is running and has not failed.`
 }
 
-const membersOf = (cluster: Cluster, group: Group) =>
-  [...cluster.members.values()].filter((member) => member.group === group)
-
 /** What keeps a group from being stable, with exactly `size` members if that is given. */
 export const instability = (cluster: Cluster, groupId: string, size?: number): Obstacle | undefined => {
   const { network, runtime } = cluster
-  if (!network.up) return { message: "The cluster is down. Bring it back with `up`.", hopeless: runtime.isVirtual }
+  if (!network.up) return { message: "The cluster is down. Bring it back with `up`.", needsTheTest: runtime.isVirtual }
   const group = cluster.groups.get(groupId)
-  if (group === undefined || (group.seats.size === 0 && size !== 0 && membersOf(cluster, group).length === 0)) {
-    return { message: noMember(cluster, groupId), hopeless: true }
+  if (group === undefined || (group.members.size === 0 && size !== 0 && group.running.size === 0)) {
+    return { message: noMember(cluster, groupId), needsTheTest: true }
   }
-  for (const { peer, silence } of group.seats.values()) {
+  for (const { client, silence } of group.members.values()) {
     if (silence === undefined) continue
     const left = silence.expiresAt - runtime.now()
     const advice = runtime.isVirtual ? ` Move the clock on first: TestClock.adjust(${left}).` : ""
-    const message = `${peer.memberId} has gone without leaving, and the group keeps its place for another ${left} ms.${advice}`
-    return { message, hopeless: runtime.isVirtual }
+    const message = `${client.memberId} has gone without leaving, and the group keeps its place for another ${left} ms.${advice}`
+    return { message, needsTheTest: runtime.isVirtual }
   }
-  for (const { peer, revoking } of group.seats.values()) {
-    if (revoking !== undefined) return passing(`${peer.memberId} is still ending its sessions.`)
+  for (const { client, revoking } of group.members.values()) {
+    if (revoking !== undefined) return temporary(`${client.memberId} is still ending its sessions.`)
   }
   const [queued] = group.queued.keys()
   if (queued !== undefined) {
-    return { message: `${queued.memberId} waits for its instanceId, which is in use.`, hopeless: runtime.isVirtual }
+    return { message: `${queued.memberId} waits for its instanceId, which is in use.`, needsTheTest: runtime.isVirtual }
   }
-  if (!group.stable) return passing("The group is rebalancing.")
-  const starting = membersOf(cluster, group).find((member) => !member.isSettled)
-  if (starting !== undefined) return passing(`${starting.memberId} has not finished starting its sessions.`)
-  if (size === undefined || size === group.seats.size) return undefined
+  if (!group.stable) return temporary("The group is rebalancing.")
+  const starting = group.running.values().find((member) => member instanceof Member && !member.isSettled)
+  if (starting !== undefined) return temporary(`${starting.memberId} has not finished starting its sessions.`)
+  if (size === undefined || size === group.members.size) return undefined
   return {
-    message: `Group ${groupId} has ${group.seats.size} members, not ${size}.`,
-    hopeless: size > group.seats.size
+    message: `Group ${groupId} has ${group.members.size} members, not ${size}.`,
+    needsTheTest: size > group.members.size
   }
 }
 
@@ -88,20 +77,20 @@ export const backlog = (cluster: Cluster, groupId: string, isolation: Isolation)
   const unstable = instability(cluster, groupId)
   if (unstable !== undefined) return unstable
   const group = cluster.group(groupId)
-  if (membersOf(cluster, group).length === 0) return { message: noMember(cluster, groupId), hopeless: true }
-  for (const { owned, peer } of group.seats.values()) {
-    if (!(peer instanceof Member)) continue
+  if (group.running.size === 0) return { message: noMember(cluster, groupId), needsTheTest: true }
+  for (const { owned, client } of group.members.values()) {
+    if (!(client instanceof Member)) continue
     for (const log of owned) {
-      const mark = peer.markOf(log)
+      const mark = client.markOf(log)
       if (mark !== undefined && mark >= log.limit(isolation)) continue
       const state = mark === undefined ? "not started" : `marked up to offset ${mark} of ${log.limit(isolation)} in`
-      return passing(`${peer.memberId} has ${state} ${Partition.label(log)}.`)
+      return temporary(`${client.memberId} has ${state} ${Partition.label(log)}.`)
     }
   }
   return undefined
 }
 
-/** Fails once a hopeless obstacle has stood for the cluster's patience, and warns of any other that does not move. */
+/** Fails once an obstacle that needs the test has stood for the cluster's patience, and warns of any other that does not move. */
 const watch = (cluster: Cluster, name: string, look: () => Obstacle | undefined): Io<never> =>
   Effect.gen(function* () {
     let still = 0
@@ -113,7 +102,7 @@ const watch = (cluster: Cluster, name: string, look: () => Obstacle | undefined)
       yield* letJoin(cluster)
       const obstacle = look()
       if (obstacle === undefined || obstacle.message !== before) still = 0
-      else if (obstacle.hopeless) {
+      else if (obstacle.needsTheTest) {
         const message = `${name} gave up after ${cluster.settings.patienceMs} ms, the patience of TestKafka.layer. ${obstacle.message}`
         return yield* Check.invalidState(message)
       } else if (marks === cluster.marks && ++still === 3) {

@@ -1,5 +1,5 @@
 import type { TopicPartition } from "@effect-sarama/core/Partition"
-import type { History, Produced } from "../../History.ts"
+import type { History, Produced } from "./entries.ts"
 
 /** A message that must be handled. */
 export interface Item {
@@ -10,7 +10,7 @@ export interface Item {
 }
 
 /** Which of a partition's messages are finished. */
-export class Ledger implements TopicPartition {
+export class Completion implements TopicPartition {
   readonly topic: string
   readonly partition: number
   /** A seek or a reset has passed over whatever is unfinished below this. */
@@ -24,9 +24,9 @@ export class Ledger implements TopicPartition {
     this.partition = of.partition
     const lastOf = new Map<string, Item>()
     for (const { key, offset } of produced.toSorted((a, b) => a.offset - b.offset)) {
-      const lane = ordering === "partition" ? "" : ordering === "key" ? (key ?? undefined) : undefined
-      const item = { offset, previous: lane === undefined ? undefined : lastOf.get(lane), isFinished: false }
-      if (lane !== undefined) lastOf.set(lane, item)
+      const sequence = ordering === "partition" ? "" : ordering === "key" ? (key ?? undefined) : undefined
+      const item = { offset, previous: sequence === undefined ? undefined : lastOf.get(sequence), isFinished: false }
+      if (sequence !== undefined) lastOf.set(sequence, item)
       this.byOffset.set(offset, item)
       this.items.push(item)
     }

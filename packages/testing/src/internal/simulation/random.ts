@@ -1,7 +1,7 @@
 import type * as Random from "effect/Random"
 
 /** Seeded random numbers: a counter through MurmurHash3's finalizer, which costs nothing to set up. */
-export class Dice implements Random.Random {
+export class SeededRandom implements Random.Random {
   private state: number
 
   constructor(seed: number) {
@@ -31,8 +31,8 @@ export class Dice implements Random.Random {
   }
 
   /** Another sequence, so that what one party draws does not change what another gets. */
-  fork(): Dice {
-    return new Dice(this.below(2 ** 32))
+  fork(): SeededRandom {
+    return new SeededRandom(this.below(2 ** 32))
   }
 }
 

@@ -1,4 +1,4 @@
-import type { Runtime } from "./runtime.ts"
+import type { Runtime } from "../runtime.ts"
 
 /** How many requests of each kind the clients have sent. */
 export interface Counts {
@@ -18,7 +18,7 @@ export interface Counts {
 export type Kind = keyof Counts
 
 /** A request that a client repeats at an interval while nothing happens. */
-export interface Pulse {
+export interface Periodic {
   /** Sends one now, and counts the interval from here. */
   readonly send: () => void
   readonly stop: () => void
@@ -38,7 +38,7 @@ export class Requests {
     this.sent[kind]++
   }
 
-  pulse(kind: Kind, intervalMs: number): Pulse {
+  periodic(kind: Kind, intervalMs: number): Periodic {
     const interval = Math.max(intervalMs, 1)
     let last = 0
     const catchUp = () => {

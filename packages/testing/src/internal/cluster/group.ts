@@ -2,14 +2,15 @@ import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { GroupDetails } from "@effect-sarama/core/Admin"
 import { isEager, type Commit, type MemberOptions, type Protocol } from "@effect-sarama/core/Port"
-import { assignors } from "./assignors.ts"
-import type { Cluster } from "./cluster.ts"
+import { assignors } from "@effect-sarama/core/internal/shared/assignors"
+import type { Network } from "../network/network.ts"
 import type { Log } from "./log.ts"
 import { Offsets, type Written } from "./offsets.ts"
-import { type Cancel, coalesced } from "./runtime.ts"
+import { type Cancel, coalesced, type Runtime, type Signal } from "../runtime.ts"
+import type { Topics } from "./topics.ts"
 
 /** The client's end of a membership. The coordinator calls it in mid-change, so it must not run a fiber. */
-export interface Peer {
+export interface GroupClient {
   readonly memberId: string
   /** Undefined for a stand-in, which goes along with the group. */
   readonly options: MemberOptions | undefined
@@ -20,8 +21,8 @@ export interface Peer {
 }
 
 /** A member as the coordinator knows it. */
-export interface Seat {
-  peer: Peer
+export interface MemberState {
+  client: GroupClient
   readonly owned: Set<Log>
   /** Its share in the latest assignment. */
   share: ReadonlyArray<Log>
@@ -35,10 +36,19 @@ export interface Seat {
   silence: { readonly why: "dead" | "away"; readonly expiresAt: number; readonly cancel: Cancel } | undefined
 }
 
+/** What a coordinator uses of its cluster. */
+interface Cluster {
+  readonly runtime: Runtime
+  readonly network: Network
+  readonly topics: Topics
+  readonly changes: Signal
+  readonly settings: { readonly consumerSessionTimeoutMs: number }
+}
+
 const defaultProtocol: Protocol = {
   name: "classic",
   assignor: "cooperative-sticky",
-  sessionTimeoutMs: 10_000,
+  sessionTimeoutMs: 45_000,
   heartbeatIntervalMs: 3000
 }
 
@@ -53,9 +63,11 @@ export const partitionsOf = (logs: Iterable<Log>): Array<Partition.TopicPartitio
 export class Group {
   readonly id: string
   readonly offsets: Offsets = new Offsets()
-  readonly seats: Map<Peer, Seat> = new Map()
+  readonly members: Map<GroupClient, MemberState> = new Map()
+  /** The real members that are running, in or out of the group. */
+  readonly running: Set<GroupClient> = new Set()
   /** Under KIP-848, members that wait for their `instanceId` to come free. */
-  readonly queued: Map<Peer, Cancel> = new Map()
+  readonly queued: Map<GroupClient, Cancel> = new Map()
   protocol: Protocol = defaultProtocol
   /** False until a member joins or an offset is written, and again once the group is deleted. */
   exists = false
@@ -78,31 +90,31 @@ export class Group {
     return (
       this.reconciled &&
       !this.stale &&
-      [...this.seats.values()].every((seat) => seat.revoking === undefined && seat.assignment === "told")
+      [...this.members.values()].every((member) => member.revoking === undefined && member.assignment === "told")
     )
   }
 
-  sessionTimeoutMs(peer: Peer): number {
-    const protocol = peer.options?.protocol ?? this.protocol
+  sessionTimeoutMs(client: GroupClient): number {
+    const protocol = client.options?.protocol ?? this.protocol
     return protocol.name === "classic" ? protocol.sessionTimeoutMs : this.cluster.settings.consumerSessionTimeoutMs
   }
 
-  join(peer: Peer): void {
-    const protocol = peer.options?.protocol
-    const twin = this.twinOf(peer)
+  join(client: GroupClient): void {
+    const protocol = client.options?.protocol
+    const holder = this.holderOfInstanceId(client)
     if (protocol?.name === "classic") {
-      const rival = this.protocols(twin).find(
+      const other = this.protocols(holder).find(
         ({ assignor, name }) => name === "classic" && assignor !== protocol.assignor
       )
-      if (rival !== undefined) {
-        const message = `Group ${this.id} uses the assignor "${rival.assignor}", but this member asks for "${protocol.assignor}". Give all members the same.`
-        return peer.refused(KafkaError.make({ _tag: "AssignorMismatch", message }))
+      if (other !== undefined) {
+        const message = `Group ${this.id} uses the assignor "${other.assignor}", but this member asks for "${protocol.assignor}". Give all members the same.`
+        return client.refused(KafkaError.make({ _tag: "AssignorMismatch", message }))
       }
-    } else if (twin !== undefined && twin.silence?.why !== "away") return this.queue(peer)
-    if (twin !== undefined) return this.replace(twin, peer)
+    } else if (holder !== undefined && holder.silence?.why !== "away") return this.queue(client)
+    if (holder !== undefined) return this.replace(holder, client)
     this.exists = true
-    this.seats.set(peer, {
-      peer,
+    this.members.set(client, {
+      client,
       owned: new Set(),
       share: [],
       target: new Set(),
@@ -115,39 +127,43 @@ export class Group {
   }
 
   /** Removes a member at once, without telling it. */
-  remove(peer: Peer): void {
-    this.dequeue(peer)
-    const seat = this.seats.get(peer)
-    if (seat === undefined) return
-    this.vacate(seat)
+  remove(client: GroupClient): void {
+    this.dequeue(client)
+    const member = this.members.get(client)
+    if (member === undefined) return
+    this.drop(member)
     this.invalidate()
   }
 
-  evict(peer: Peer): void {
-    this.remove(peer)
-    peer.evicted()
+  evict(client: GroupClient): void {
+    this.remove(client)
+    client.evicted()
   }
 
   /** Keeps a member's place for the session timeout, which is how long the group takes to miss it. */
-  silence(peer: Peer, why: "dead" | "away"): void {
-    this.dequeue(peer)
-    const seat = this.seats.get(peer)
-    if (seat === undefined || seat.silence !== undefined) return
+  silence(client: GroupClient, why: "dead" | "away"): void {
+    this.dequeue(client)
+    const member = this.members.get(client)
+    if (member === undefined || member.silence !== undefined) return
     const { runtime } = this.cluster
-    const timeout = this.sessionTimeoutMs(peer)
-    seat.silence = { why, expiresAt: runtime.now() + timeout, cancel: runtime.after(timeout, () => this.remove(peer)) }
+    const timeout = this.sessionTimeoutMs(client)
+    member.silence = {
+      why,
+      expiresAt: runtime.now() + timeout,
+      cancel: runtime.after(timeout, () => this.remove(client))
+    }
     this.schedule()
   }
 
   /** Takes everything from everyone and shares it out again, whatever the protocol. */
   rebalance(): void {
-    for (const seat of this.seats.values()) seat.mustRevokeAll = seat.owned.size > 0
+    for (const member of this.members.values()) member.mustRevokeAll = member.owned.size > 0
     this.invalidate()
   }
 
   /** Rebalances if the subscriptions now take other partitions. */
   topicsChanged(): void {
-    if (this.seats.size === 0) return
+    if (this.members.size === 0) return
     const now = this.subscriptions().logs
     if (now.length !== this.subscribed.length || now.some((log, at) => log !== this.subscribed[at])) this.invalidate()
   }
@@ -174,15 +190,15 @@ export class Group {
   }
 
   describe(): GroupDetails {
-    const empty = this.seats.size === 0
+    const empty = this.members.size === 0
     return {
       groupId: this.id,
       state: !this.exists ? "Dead" : empty ? "Empty" : this.stable ? "Stable" : "Rebalancing",
       protocol: this.protocol.name,
       assignor: empty && this.protocol.name === "classic" ? "" : this.protocol.assignor,
-      members: Array.from(this.seats.values(), ({ owned, peer }) => ({
-        memberId: peer.memberId,
-        instanceId: peer.options?.instanceId,
+      members: Array.from(this.members.values(), ({ owned, client }) => ({
+        memberId: client.memberId,
+        instanceId: client.options?.instanceId,
         clientId: "effect-sarama",
         host: "/127.0.0.1",
         assignment: partitionsOf(owned)
@@ -202,8 +218,10 @@ export class Group {
     this.schedule()
   }
 
-  private protocols(except?: Seat): Array<Protocol> {
-    return [...this.seats.values()].flatMap((seat) => (seat === except ? [] : (seat.peer.options?.protocol ?? [])))
+  private protocols(except?: MemberState): Array<Protocol> {
+    return [...this.members.values()].flatMap((member) =>
+      member === except ? [] : (member.client.options?.protocol ?? [])
+    )
   }
 
   /** A broker runs a group under KIP-848 while any member speaks it, so that members can migrate one by one. */
@@ -214,76 +232,79 @@ export class Group {
     this.protocol = chosen
   }
 
-  private twinOf(peer: Peer): Seat | undefined {
-    const instanceId = peer.options?.instanceId
+  private holderOfInstanceId(client: GroupClient): MemberState | undefined {
+    const instanceId = client.options?.instanceId
     if (instanceId === undefined) return undefined
-    return [...this.seats.values()].find((seat) => seat.peer.options?.instanceId === instanceId)
+    return [...this.members.values()].find((member) => member.client.options?.instanceId === instanceId)
   }
 
-  private duplicate(peer: Peer): KafkaError.KafkaError {
-    const message = `Another member of group ${this.id} has instanceId ${peer.options?.instanceId}. Give each member its own.`
+  private duplicate(client: GroupClient): KafkaError.KafkaError {
+    const message = `Another member of group ${this.id} has instanceId ${client.options?.instanceId}. Give each member its own.`
     return KafkaError.make({ _tag: "Fenced", message })
   }
 
-  private queue(peer: Peer): void {
+  private queue(client: GroupClient): void {
     const giveUp = () => {
       this.admitQueued()
-      if (this.queued.delete(peer)) peer.refused(this.duplicate(peer))
+      if (this.queued.delete(client)) client.refused(this.duplicate(client))
     }
-    this.queued.set(peer, this.cluster.runtime.after(this.sessionTimeoutMs(peer), giveUp))
+    this.queued.set(client, this.cluster.runtime.after(this.sessionTimeoutMs(client), giveUp))
   }
 
-  private dequeue(peer: Peer): void {
-    this.queued.get(peer)?.()
-    this.queued.delete(peer)
+  private dequeue(client: GroupClient): void {
+    this.queued.get(client)?.()
+    this.queued.delete(client)
   }
 
   private admitQueued(): void {
-    for (const peer of this.queued.keys()) {
-      const twin = this.twinOf(peer)
-      if (twin !== undefined && twin.silence?.why !== "away") continue
-      this.dequeue(peer)
-      this.join(peer)
+    for (const client of this.queued.keys()) {
+      const holder = this.holderOfInstanceId(client)
+      if (holder !== undefined && holder.silence?.why !== "away") continue
+      this.dequeue(client)
+      this.join(client)
     }
   }
 
   /** A static member takes over its predecessor's share, and the others notice nothing. */
-  private replace(seat: Seat, peer: Peer): void {
-    const previous = seat.peer
-    this.vacate(seat)
-    previous.refused(this.duplicate(peer))
-    seat.peer = peer
-    seat.assignment = "joining"
-    seat.mustRevokeAll = false
-    this.seats.set(peer, seat)
-    this.stale ||= String(previous.options?.topics) !== String(peer.options?.topics)
+  private replace(member: MemberState, client: GroupClient): void {
+    const previous = member.client
+    this.drop(member)
+    previous.refused(this.duplicate(client))
+    member.client = client
+    member.assignment = "joining"
+    member.mustRevokeAll = false
+    this.members.set(client, member)
+    this.stale ||= String(previous.options?.topics) !== String(client.options?.topics)
     this.schedule()
   }
 
-  private vacate(seat: Seat): void {
-    seat.revoking?.release()
-    seat.silence?.cancel()
-    seat.silence = undefined
-    this.free(seat, [...seat.owned])
-    this.seats.delete(seat.peer)
+  private drop(member: MemberState): void {
+    member.revoking?.release()
+    member.silence?.cancel()
+    member.silence = undefined
+    this.free(member, [...member.owned])
+    this.members.delete(member.client)
   }
 
-  private free(seat: Seat, logs: ReadonlyArray<Log>): void {
+  private free(member: MemberState, logs: ReadonlyArray<Log>): void {
     for (const log of logs) {
-      seat.owned.delete(log)
+      member.owned.delete(log)
       this.taken.delete(log)
     }
   }
 
-  private subscriptions(): { readonly topicsOf: (seat: Seat) => Set<string>; readonly logs: ReadonlyArray<Log> } {
+  private subscriptions(): {
+    readonly topicsOf: (member: MemberState) => Set<string>
+    readonly logs: ReadonlyArray<Log>
+  } {
     const { topics } = this.cluster
-    const seats = [...this.seats.values()]
-    const asked = seats.flatMap(({ peer }) => (peer.options === undefined ? [] : [peer.options.topics]))
+    const members = [...this.members.values()]
+    const asked = members.flatMap(({ client }) => (client.options === undefined ? [] : [client.options.topics]))
     if (asked.length > 0) this.standInTopics = asked
     const all = new Set(this.standInTopics.flatMap((subscription) => topics.matching(subscription)))
     return {
-      topicsOf: ({ peer }) => (peer.options === undefined ? all : new Set(topics.matching(peer.options.topics))),
-      logs: seats.length === 0 ? [] : [...all].toSorted().flatMap((name) => topics.get(name).logs)
+      topicsOf: ({ client }) => (client.options === undefined ? all : new Set(topics.matching(client.options.topics))),
+      logs: members.length === 0 ? [] : [...all].toSorted().flatMap((name) => topics.get(name).logs)
     }
   }
 
@@ -292,69 +313,71 @@ export class Group {
     this.admitQueued()
     this.chooseProtocol()
     this.reconciled = true
-    const seats = [...this.seats.values()]
+    const members = [...this.members.values()]
     const classic = this.protocol.name === "classic"
     const eager = isEager(this.protocol)
-    const isFree = (seat: Seat) => seat.silence === undefined && seat.revoking === undefined
-    for (const seat of seats.filter(isFree)) {
-      if (seat.mustRevokeAll || (eager && this.stale && seat.assignment === "told")) this.revoke(seat, [...seat.owned])
+    const isFree = (member: MemberState) => member.silence === undefined && member.revoking === undefined
+    for (const member of members.filter(isFree)) {
+      if (member.mustRevokeAll || (eager && this.stale && member.assignment === "told"))
+        this.revoke(member, [...member.owned])
     }
     // A classic round waits until every member has rejoined, which a silent or draining one has not.
-    if (this.stale && (!classic || seats.every(isFree))) this.assign(seats)
-    if (!(eager && this.stale)) for (const seat of seats.filter(isFree)) this.converge(seat)
+    if (this.stale && (!classic || members.every(isFree))) this.assign(members)
+    if (!(eager && this.stale)) for (const member of members.filter(isFree)) this.converge(member)
     this.cluster.changes.notify()
   }
 
-  private assign(seats: ReadonlyArray<Seat>): void {
+  private assign(members: ReadonlyArray<MemberState>): void {
     const { logs, topicsOf } = this.subscriptions()
     // Static members go first and by name, so that their shares do not depend on who started when.
-    const name = (seat: Seat) => seat.peer.options?.instanceId ?? "\uffff"
-    const ordered = seats.toSorted((a, b) => (name(a) === name(b) ? 0 : name(a) < name(b) ? -1 : 1))
-    const candidates = ordered.map((seat) => ({ topics: topicsOf(seat), previous: seat.share }))
+    const name = (member: MemberState) => member.client.options?.instanceId ?? "\uffff"
+    const ordered = members.toSorted((a, b) => (name(a) === name(b) ? 0 : name(a) < name(b) ? -1 : 1))
+    const candidates = ordered.map((member) => ({ topics: topicsOf(member), previous: member.share }))
     const shares = assignors[this.protocol.assignor](candidates, logs)
     const classic = this.protocol.name === "classic"
     this.subscribed = logs
     this.stale = false
-    ordered.forEach((seat, at) => {
-      seat.share = shares[at]!
-      seat.target = new Set(seat.share.filter((log) => !classic || seat.owned.has(log) || !this.taken.has(log)))
-      if (seat.target.size < seat.share.length) this.stale = true
-      if (classic) seat.assignment = "owed"
+    ordered.forEach((member, at) => {
+      member.share = shares[at]!
+      member.target = new Set(member.share.filter((log) => !classic || member.owned.has(log) || !this.taken.has(log)))
+      if (member.target.size < member.share.length) this.stale = true
+      if (classic) member.assignment = "owed"
     })
   }
 
-  private converge(seat: Seat): void {
-    const losing = [...seat.owned].filter((log) => !seat.target.has(log))
-    const gaining = [...seat.target].filter((log) => !this.taken.has(log))
+  private converge(member: MemberState): void {
+    const losing = [...member.owned].filter((log) => !member.target.has(log))
+    const gaining = [...member.target].filter((log) => !this.taken.has(log))
     // In a group that is migrating, an eager member still gives up everything for each change.
-    const startsOver = isEager(seat.peer.options?.protocol) && seat.assignment === "told"
-    if (startsOver && losing.length + gaining.length > 0) return this.revoke(seat, [...seat.owned])
-    if (losing.length > 0) return this.revoke(seat, losing)
-    const isStandby = seat.assignment === "joining" && seat.target.size === 0 && !this.stale
-    if (gaining.length === 0 && seat.assignment !== "owed" && !isStandby) return
+    const startsOver = isEager(member.client.options?.protocol) && member.assignment === "told"
+    if (startsOver && losing.length + gaining.length > 0) return this.revoke(member, [...member.owned])
+    if (losing.length > 0) return this.revoke(member, losing)
+    const isStandby = member.assignment === "joining" && member.target.size === 0 && !this.stale
+    if (gaining.length === 0 && member.assignment !== "owed" && !isStandby) return
     for (const log of gaining) {
-      seat.owned.add(log)
+      member.owned.add(log)
       this.taken.add(log)
     }
-    seat.assignment = "told"
-    seat.peer.assigned(gaining)
+    member.assignment = "told"
+    member.client.assigned(gaining)
   }
 
-  private revoke(seat: Seat, logs: ReadonlyArray<Log>): void {
-    const { peer } = seat
-    const cancel = peer.options && this.cluster.runtime.after(peer.options.rebalanceTimeoutMs, () => this.evict(peer))
+  private revoke(member: MemberState, logs: ReadonlyArray<Log>): void {
+    const { client } = member
+    const cancel =
+      client.options && this.cluster.runtime.after(client.options.rebalanceTimeoutMs, () => this.evict(client))
     const revoking = {
       release: () => {
-        if (seat.revoking !== revoking) return
+        if (member.revoking !== revoking) return
         cancel?.()
-        seat.revoking = undefined
-        this.free(seat, logs)
+        member.revoking = undefined
+        this.free(member, logs)
         this.schedule()
       }
     }
-    seat.revoking = revoking
-    seat.mustRevokeAll = false
-    seat.assignment = "owed"
-    peer.revoked(logs, revoking.release)
+    member.revoking = revoking
+    member.mustRevokeAll = false
+    member.assignment = "owed"
+    client.revoked(logs, revoking.release)
   }
 }
