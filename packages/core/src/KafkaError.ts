@@ -22,8 +22,10 @@ interface Details {
   readonly NotAuthorized: object
   /** An option or argument is wrong. */
   readonly InvalidConfig: { readonly field: string }
-  /** A record cannot be sent as it is. */
-  readonly InvalidRecord: { readonly field: string }
+  /** A record cannot be sent as it is; `refused` has the index in the call of each record that the broker refused. */
+  readonly InvalidRecord: { readonly field: string; readonly refused?: ReadonlyArray<number> | undefined }
+  /** A sound record was not written: its batch was refused, and a later record reached its partition first. */
+  readonly Overtaken: object
   /** The offset is not in the log; `unconfirmed` if one broker only says so, which may be a deposed leader. */
   readonly OutOfRange: {
     readonly topic: string
@@ -69,7 +71,13 @@ export type Reason<T extends Tag = Tag> = {
   [K in T]: { readonly _tag: K; readonly message: string } & Details[K]
 }[T]
 
-const retryable: ReadonlySet<Tag> = new Set<Tag>(["Unreachable", "TimedOut", "Rebalancing", "TransactionAborted"])
+const retryable: ReadonlySet<Tag> = new Set<Tag>([
+  "Unreachable",
+  "TimedOut",
+  "Rebalancing",
+  "TransactionAborted",
+  "Overtaken"
+])
 
 /** The one error of this SDK; tell cases apart by `reason._tag`, or with `Effect.catchReason`. */
 export class KafkaError extends Data.TaggedError("KafkaError")<{ readonly reason: Reason; readonly cause?: unknown }> {
