@@ -1,9 +1,11 @@
+/** How to reach a cluster: the options of every layer, and the variables that they can come from. */
 import * as Config from "effect/Config"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
-import * as Check from "./internal/shared/check.ts"
 import * as Brokers from "./internal/brokers.ts"
 import * as Credentials from "./internal/credentials.ts"
+import * as Environment from "./internal/environment.ts"
+import * as Check from "./internal/shared/check.ts"
 import type { KafkaError } from "./KafkaError.ts"
 
 /** TLS options; certificates and keys are PEM, as text or bytes. */
@@ -65,8 +67,17 @@ export const resolve = (options: Options): Effect.Effect<Settings, KafkaError> =
     ])
     const tls = Credentials.tls(options.tls)
     const sasl = Credentials.sasl(options.sasl)
+    const { brokers, security } = Brokers.parse("brokers", options.brokers)
+    for (const [option, isSet] of [
+      ["tls", tls !== undefined],
+      ["sasl", sasl !== undefined]
+    ] as const) {
+      if (security[option] !== !isSet) continue
+      const conflict = isSet ? `without ${option}, but ${option} is set` : `with ${option}, but ${option} is not set`
+      throw Check.invalid("brokers", `has the prefix of a protocol ${conflict}. Change one of them`)
+    }
     return {
-      brokers: Brokers.parse(options.brokers, { tls: tls !== undefined, sasl: sasl !== undefined }),
+      brokers,
       clientId: Check.id("clientId", options.clientId ?? "effect-sarama"),
       rack: options.rack === undefined ? undefined : Check.id("rack", options.rack),
       tls,
@@ -80,45 +91,9 @@ export const resolve = (options: Options): Effect.Effect<Settings, KafkaError> =
 export const token = (source: Effect.Effect<Token, unknown>): Effect.Effect<Token, KafkaError> =>
   Credentials.token(source)
 
-const optional = Config.withDefault(undefined)
-const isSet = (value: unknown): boolean => value !== undefined
+/** Options from `KAFKA_BROKERS` and the other variables that the manual's page on security lists. */
+export const config: Config.Config<Options> = Environment.config
 
-const flag = (name: string): Config.Config<boolean | undefined> =>
-  Config.flatMap(optional(Config.String(name)), (text) => {
-    const word = text?.trim().toLowerCase()
-    return word === "true" || word === "false" ? Config.succeed(word === "true") : optional(Config.Boolean(name))
-  })
-
-const tlsConfig: Config.Config<Options["tls"]> = Config.all({
-  enabled: flag("KAFKA_TLS"),
-  ca: optional(Config.String("KAFKA_TLS_CA")),
-  cert: optional(Config.String("KAFKA_TLS_CERT")),
-  key: optional(Config.Redacted("KAFKA_TLS_KEY")),
-  passphrase: optional(Config.Redacted("KAFKA_TLS_PASSPHRASE")),
-  verify: flag("KAFKA_TLS_VERIFY")
-}).pipe(Config.map(({ enabled, ...tls }) => ((enabled ?? Object.values(tls).some(isSet)) ? tls : undefined)))
-
-const saslVariables = {
-  mechanism: Config.String("KAFKA_SASL_MECHANISM"),
-  username: Config.String("KAFKA_SASL_USERNAME"),
-  password: Config.Redacted("KAFKA_SASL_PASSWORD")
-}
-
-// One of the three makes the others required, so that a forgotten variable never means an anonymous connection.
-const saslConfig: Config.Config<Sasl | undefined> = Config.flatMap(
-  Config.all(Object.values<Config.Config<unknown>>(saslVariables).map((variable) => optional(variable))),
-  (values) => (values.some(isSet) ? (Config.all(saslVariables) as Config.Config<Sasl>) : Config.succeed(undefined))
-)
-
-/** Options from `KAFKA_BROKERS`, `KAFKA_CLIENT_ID`, `KAFKA_CONNECT_TIMEOUT`, `KAFKA_TLS*` and `KAFKA_SASL_*`. */
-export const config: Config.Config<Options> = Config.all({
-  brokers: Config.String("KAFKA_BROKERS"),
-  clientId: optional(Config.map(Config.String("KAFKA_CLIENT_ID"), (text) => text.trim())),
-  connectTimeout: optional(
-    Config.map(Config.String("KAFKA_CONNECT_TIMEOUT"), (text) =>
-      /^\s*\d+\s*$/.test(text) ? Number(text) : (text as Duration.Input)
-    )
-  ),
-  tls: tlsConfig,
-  sasl: saslConfig
-})
+/** What a driver's `layerConfig` reads: the given `Config` of each option, or else `config`. */
+export const load = (options?: Config.Wrap<Options>): Config.Config<Options> =>
+  options === undefined ? config : Config.unwrap(options)

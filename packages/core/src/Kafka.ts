@@ -1,4 +1,4 @@
-import type { ConfigError } from "effect/Config"
+import type * as Config from "effect/Config"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -16,6 +16,7 @@ export class Kafka extends Context.Service<Kafka, Port>()(
 export const layer = (options: Connection.Options): Layer.Layer<Kafka, KafkaError> =>
   Layer.effect(Kafka, Effect.flatMap(Connection.resolve(options), Confluent.make))
 
-/** `layer` with the options of `Connection.config`: `KAFKA_BROKERS` and friends. */
-export const layerConfig = (): Layer.Layer<Kafka, KafkaError | ConfigError> =>
-  Layer.unwrap(Effect.map(Connection.config, layer))
+/** `layer` with options from a `Config` of each, or by default from `KAFKA_BROKERS` and the variables that go with it. */
+export const layerConfig = (
+  options?: Config.Wrap<Connection.Options>
+): Layer.Layer<Kafka, KafkaError | Config.ConfigError> => Layer.unwrap(Effect.map(Connection.load(options), layer))

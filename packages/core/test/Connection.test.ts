@@ -24,6 +24,7 @@ describe("Connection.resolve", () => {
     ["[::1]:19092,[fe80::1],::1", {}, ["::1", 19_092, "fe80::1", 9092, "::1", 9092]],
     ["PLAINTEXT://a:1/", {}, ["a", 1]],
     ["ssl://a:1", { tls: true }, ["a", 1]],
+    ["kafka+ssl://a:1,kafka://b:2", { tls: true }, ["a", 1, "b", 2]],
     ["SASL_SSL://a:1", { tls: true, sasl }, ["a", 1]]
   ] as const)("reads the brokers %j", ([brokers, rest, expected]) =>
     Effect.map(resolve({ brokers, ...rest }), (settings) =>
@@ -43,6 +44,9 @@ describe("Connection.resolve", () => {
     ["brokers", /tls is set/, { brokers: "PLAINTEXT://a:1", tls: true }],
     ["brokers", /http/, { brokers: "http://a:1" }],
     ["brokers", /credentials/, { brokers: `user:${secret}@a:1` }],
+    ["brokers", /credentials/, { brokers: `kafka://u:${secret},x@a:1` }],
+    ["brokers", /credentials/, { brokers: `kafka://a:1?password=${secret}` }],
+    ["brokers", /contradict/, { brokers: "SSL://a:1,PLAINTEXT://b:1", tls: true }],
     ["ssl", /tls/, { ssl: true }],
     ["clientId", /empty/, { clientId: "" }],
     ["connectTimeout", /duration/, { connectTimeout: "soon" }],

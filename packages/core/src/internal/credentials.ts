@@ -72,14 +72,15 @@ const blocks = (field: string, value: unknown, label: "CERTIFICATE" | "PRIVATE K
     })
     .toArray()
   if (found.length > 0) return found
-  throw Check.invalid(
-    field,
-    `must be PEM, with a line like -----BEGIN ${label}-----: not the name of its file, nor base64, DER, JKS or PKCS #12`
-  )
+  const rule = `must give PEM in UTF-8, with a line like -----BEGIN ${label}-----`
+  throw Check.invalid(field, `${rule}: not the name of its file, nor base64, DER, JKS or PKCS #12`)
 }
 
-// Each is parsed, since Node.js would drop a damaged one in silence, with all that follow it.
-const certificates = (field: string, value: unknown): string =>
+/** The first private key in PEM text. */
+export const privateKey = (field: string, value: unknown): string => blocks(field, value, "PRIVATE KEY")[0]!
+
+/** The certificates in PEM text. Each is parsed, since Node.js would drop a damaged one and all after it in silence. */
+export const certificates = (field: string, value: unknown): string =>
   blocks(field, value, "CERTIFICATE")
     .map((block, index) =>
       parsed(field, `is damaged or cut short in its certificate ${index + 1}`, () => String(new X509Certificate(block)))
@@ -99,13 +100,13 @@ const identity = ({ cert, key, passphrase }: Tls): Pick<TlsSettings, "cert" | "k
   if (!Redacted.isRedacted(key)) throw Check.invalid("tls.key", "must be Redacted: use Redacted.make")
   const chain = certificates("tls.cert", cert)
   const source = {
-    key: blocks("tls.key", Redacted.value(key), "PRIVATE KEY")[0]!,
+    key: privateKey("tls.key", Redacted.value(key)),
     passphrase: passphrase === undefined ? "" : secret("tls.passphrase", passphrase)
   }
-  const privateKey = source.key.includes("ENCRYPTED")
+  const opened = source.key.includes("ENCRYPTED")
     ? parsed("tls.passphrase", "must be the one that tls.key is encrypted with", () => createPrivateKey(source))
     : parsed("tls.key", "is damaged or cut short", () => createPrivateKey(source))
-  if (!new X509Certificate(chain).checkPrivateKey(privateKey)) {
+  if (!new X509Certificate(chain).checkPrivateKey(opened)) {
     throw Check.invalid("tls.key", "is not the key of the first certificate in tls.cert")
   }
   return { cert: chain, key: Redacted.make(source.key), passphrase }

@@ -63,13 +63,32 @@ export const integer = (field: string, value: unknown, min: number, max: number 
 /** An offset in a log. */
 export const offset = (field: string, value: unknown): number => integer(field, value, 0, Number.MAX_SAFE_INTEGER)
 
+const shortUnits = [
+  [/^(ms|msecs?|millis?|milliseconds?)$/, "millis"],
+  [/^(s|secs?|seconds?)$/, "seconds"],
+  [/^(m|mins?|minutes?)$/, "minutes"],
+  [/^(h|hrs?|hours?)$/, "hours"],
+  [/^(d|days?)$/, "days"]
+] as const
+
+/** Reads Effect's `"10 seconds"`, and the `10s` or `1m30s` of Go and Kubernetes. */
+const durationOf = (text: string): Option.Option<Duration.Duration> => {
+  if (text === "infinity") return Option.some(Duration.infinity)
+  const terms = text.split(/(?<=[a-z])\s*(?=\d)/).map((term) => {
+    const [, amount, unit = ""] = /^(.*?)\s*([a-z]+)$/.exec(term) ?? []
+    const long = shortUnits.find(([spellings]) => spellings.test(unit))?.[1] ?? unit
+    return Duration.fromInput(`${amount} ${long}` as Duration.Input)
+  })
+  return Option.map(Option.all(terms), (parts) => parts.reduce((sum, part) => Duration.sum(sum, part)))
+}
+
 /** A duration within bounds, in whole milliseconds. */
 export const millis = (field: string, value: Duration.Input, min: number, max: number = maxInt32): number => {
-  const input = typeof value === "string" ? (value.trim().toLowerCase() as Duration.Input) : value
-  // Duration reads NaN as zero, and takes "Infinity" in one spelling only.
-  const parsed = Number.isNaN(value)
-    ? Option.none()
-    : Duration.fromInput((input as unknown) === "infinity" ? Infinity : input)
+  const parsed =
+    typeof value === "string"
+      ? durationOf(value.trim().toLowerCase())
+      : // Duration reads NaN as zero.
+        Option.filter(Duration.fromInput(value), () => !Number.isNaN(value))
   if (Option.isNone(parsed))
     throw expected(field, `a duration, such as "10 seconds" or a number of milliseconds`, value)
   const ms = Math.ceil(Duration.toMillis(parsed.value))
