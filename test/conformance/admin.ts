@@ -37,6 +37,43 @@ export const adminSuite = (layer: KafkaLayer) => {
         }
       }))
 
+    test("lists topics, and describes one with its id, brokers and offsets", () =>
+      Effect.gen(function* () {
+        const admin = yield* Admin.make
+        const name = yield* filledTopic(5, 2)
+        yield* admin.deleteRecords([{ topic: name, partition: 0, offset: 2 }])
+        yield* admin.resetOffsets(unique("group"), name, "latest")
+        const names = yield* admin.listTopics
+        expect(names).toContain(name)
+        expect(names).not.toContain("__consumer_offsets")
+        expect(names).toEqual(names.toSorted())
+        const described = yield* admin.describeTopic(name)
+        const brokers = { leader: 1, replicas: [1], inSyncReplicas: [1] }
+        expect(described).toStrictEqual({
+          name,
+          id: expect.stringMatching(/^[\w-]{22}$/),
+          partitions: [
+            { partition: 0, ...brokers, start: 2, end: 5 },
+            { partition: 1, ...brokers, start: 0, end: 0 }
+          ]
+        })
+        yield* admin.deleteTopic(name)
+        expect(yield* admin.listTopics).not.toContain(name)
+        expect(yield* reasonOf(admin.describeTopic(name))).toMatchObject({ _tag: "UnknownTopic", topic: name })
+        yield* admin.ensureTopic({ name, partitions: 1 })
+        expect((yield* admin.describeTopic(name)).id).not.toBe(described.id)
+      }))
+
+    test("names the first of many topics that is missing", () =>
+      Effect.gen(function* () {
+        const admin = yield* port
+        const topics = [yield* newTopic(), yield* newTopic()]
+        yield* admin.requireTopics([...topics, ...topics])
+        const missing = unique("topic")
+        const reason = yield* reasonOf(admin.requireTopics([...topics, missing, unique("topic")]))
+        expect(reason).toMatchObject({ _tag: "UnknownTopic", topic: missing })
+      }))
+
     test("deletes records, but not past the end of the log", () =>
       Effect.gen(function* () {
         const admin = yield* Admin.make
@@ -111,6 +148,29 @@ export const adminSuite = (layer: KafkaLayer) => {
         }))
     }
 
+    for (const [name, protocol] of Object.entries(protocols)) {
+      test(`deletes a group and its offsets, but not while it has members (${name})`, () =>
+        Effect.gen(function* () {
+          const admin = yield* Admin.make
+          const of = { topic: yield* filledTopic(5), partition: 0 }
+          const groupId = unique("group")
+          yield* Effect.gen(function* () {
+            const member = yield* joinedMember(groupId, [of.topic], { protocol })
+            yield* member.commit([{ ...of, offset: 2, metadata: "note" }])
+            expect((yield* reasonOf(admin.deleteGroup(groupId)))._tag).toBe("GroupNotEmpty")
+            expect(yield* admin.committedOffsets(groupId)).toStrictEqual([{ ...of, offset: 2 }])
+          }).pipe(Effect.scoped)
+          yield* Effect.repeat(admin.describeGroup(groupId), {
+            until: ({ state }) => state === "Empty",
+            schedule: Schedule.spaced(20)
+          })
+          yield* admin.deleteGroup(groupId)
+          expect(yield* admin.committedOffsets(groupId)).toEqual([])
+          expect((yield* admin.listGroups).map((group) => group.groupId)).not.toContain(groupId)
+          yield* admin.deleteGroup(groupId)
+        }))
+    }
+
     test("describes a group that does not exist as dead", () =>
       Effect.gen(function* () {
         const group = yield* (yield* Admin.make).describeGroup(unique("group"))
@@ -130,6 +190,8 @@ export const adminSuite = (layer: KafkaLayer) => {
             admin.ensureTopic({ name: "a", partitions: 1, config: { "retention.ms": 1 as never } })
           ],
           ["before[0].offset", admin.deleteRecords([{ ...of, offset: Number.NaN }])],
+          ["name", admin.describeTopic("a/b")],
+          ["groupId", admin.deleteGroup("")],
           ["groupId", admin.committedOffsets("")],
           ["groupId", admin.describeGroup("a\0b")],
           ["partitions", admin.resetOffsets("g", [of, of], "latest")],

@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
-import type { GroupDetails, GroupSummary, TopicSpec } from "./internal/adminTypes.ts"
+import type { GroupDetails, GroupSummary, PartitionDetails, TopicDetails, TopicSpec } from "./internal/adminTypes.ts"
 import * as Check from "./internal/shared/check.ts"
 import { Kafka } from "./Kafka.ts"
 import * as KafkaError from "./KafkaError.ts"
@@ -11,7 +11,14 @@ import { compare, label, type PartitionOffset, type Position, type TopicPartitio
 import type * as Port from "./Port.ts"
 
 /** Topics and groups, as `Admin` takes and describes them. */
-export type { GroupDetails, GroupMember, GroupSummary, TopicSpec } from "./internal/adminTypes.ts"
+export type {
+  GroupDetails,
+  GroupMember,
+  GroupSummary,
+  PartitionDetails,
+  TopicDetails,
+  TopicSpec
+} from "./internal/adminTypes.ts"
 
 /** How far a group is behind in one partition. */
 export interface PartitionLag extends TopicPartition {
@@ -27,8 +34,24 @@ export interface GroupDescription extends GroupDetails {
   readonly offsets: ReadonlyArray<PartitionLag>
 }
 
+/** A partition's brokers, and the offsets in its log, which are undefined while it has no leader. */
+export interface PartitionDescription extends PartitionDetails {
+  /** The earliest offset that is still kept. */
+  readonly start: number | undefined
+  /** The high-water mark. */
+  readonly end: number | undefined
+}
+
+/** A topic with its id and its partitions. */
+export interface TopicDescription extends TopicDetails {
+  readonly partitions: ReadonlyArray<PartitionDescription>
+}
+
 /** Manages topics and groups. */
 export interface Service {
+  /** The names, sorted, without Kafka's internal topics. */
+  readonly listTopics: Port.Io<ReadonlyArray<string>>
+  readonly describeTopic: (name: string) => Port.Io<TopicDescription>
   /** Creates the topic unless it exists, and gives true if this call did; an existing topic is left as it is. */
   readonly ensureTopic: (spec: TopicSpec) => Port.Io<boolean>
   readonly deleteTopic: (name: string) => Port.Io<void>
@@ -41,6 +64,8 @@ export interface Service {
   /** Sorted by id. */
   readonly listGroups: Port.Io<ReadonlyArray<GroupSummary>>
   readonly describeGroup: (groupId: string) => Port.Io<GroupDescription>
+  /** Deletes a group with its offsets, if it exists; refused while it has members. */
+  readonly deleteGroup: (groupId: string) => Port.Io<void>
   /** The offset that a position stands for in each partition of a topic, or in some; it must be in the log. */
   readonly offsetsAt: (
     target: string | ReadonlyArray<TopicPartition>,
@@ -116,6 +141,23 @@ const requireInLog = Effect.fnUntraced(function* (
   }
 })
 
+const describeTopic = Effect.fnUntraced(function* (port: Port.Admin, topic: string) {
+  const { id, partitions } = yield* port.describeTopic(topic)
+  const led = partitions.filter(({ leader }) => leader !== undefined).map(({ partition }) => ({ topic, partition }))
+  const offsets = (at: "earliest" | "latest") =>
+    Effect.map(
+      port.listOffsets(led, at, "read_uncommitted"),
+      (found) => new Map(found.map(({ partition, offset }) => [partition, offset]))
+    )
+  const starts = yield* offsets("earliest")
+  const ends = yield* offsets("latest")
+  return {
+    name: topic,
+    id,
+    partitions: partitions.map((one) => ({ ...one, start: starts.get(one.partition), end: ends.get(one.partition) }))
+  }
+})
+
 const describeGroup = Effect.fnUntraced(function* (port: Port.Admin, groupId: string) {
   const group = yield* port.describeGroup(groupId)
   const commits = new Map((yield* port.committed(groupId)).map((commit) => [label(commit), commit]))
@@ -130,7 +172,7 @@ const describeGroup = Effect.fnUntraced(function* (port: Port.Admin, groupId: st
   return { ...group, offsets }
 })
 
-const placeOf = (target: string | ReadonlyArray<TopicPartition>, position: Position) =>
+const targetAndPosition = (target: string | ReadonlyArray<TopicPartition>, position: Position) =>
   [
     typeof target === "string" ? Check.topic("topic", target) : Check.topicPartitions("partitions", target),
     Check.position("position", position)
@@ -158,9 +200,9 @@ const offsetsAt = Effect.fnUntraced(function* (
 const resetOffsets = Effect.fnUntraced(function* (
   port: Port.Admin,
   groupId: string,
-  ...place: ReturnType<typeof placeOf>
+  ...where: ReturnType<typeof targetAndPosition>
 ) {
-  const offsets = yield* offsetsAt(port, ...place)
+  const offsets = yield* offsetsAt(port, ...where)
   if (offsets.length === 0) return offsets
   yield* port.setOffsets(
     groupId,
@@ -173,6 +215,12 @@ const resetOffsets = Effect.fnUntraced(function* (
 export const make: Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.Scope> = Effect.map(
   Kafka.use((kafka) => kafka.admin),
   (port): Service => ({
+    listTopics: Effect.map(port.listTopics, (names) => names.toSorted()),
+    describeTopic: (name) =>
+      operation(
+        () => Check.topic("name", name),
+        (valid) => describeTopic(port, valid)
+      ),
     ensureTopic: (spec) =>
       operation(
         () => topicSpec(spec),
@@ -208,14 +256,15 @@ export const make: Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.S
         () => Check.id("groupId", groupId),
         (valid) => describeGroup(port, valid)
       ),
+    deleteGroup: (groupId) => operation(() => Check.id("groupId", groupId), port.deleteGroup),
     offsetsAt: (target, position) =>
       operation(
-        () => placeOf(target, position),
+        () => targetAndPosition(target, position),
         (valid) => offsetsAt(port, ...valid)
       ),
     resetOffsets: (groupId, target, position) =>
       operation(
-        () => [Check.id("groupId", groupId), ...placeOf(target, position)] as const,
+        () => [Check.id("groupId", groupId), ...targetAndPosition(target, position)] as const,
         (valid) => resetOffsets(port, ...valid)
       )
   })

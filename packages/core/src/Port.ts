@@ -4,7 +4,7 @@
  */
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { GroupDetails, GroupSummary, TopicSpec } from "./internal/adminTypes.ts"
+import type { GroupDetails, GroupSummary, TopicDetails, TopicSpec } from "./internal/adminTypes.ts"
 import type { Demand } from "./internal/shared/demand.ts"
 import type { KafkaError } from "./KafkaError.ts"
 import type { Header, Isolation, Message } from "./Message.ts"
@@ -218,6 +218,10 @@ export interface Admin {
   readonly partitionCount: (topic: string) => Io<number>
   /** Fails with `UnknownTopic` for a topic that is still missing once metadata has had a few seconds to spread. */
   readonly requireTopics: (topics: ReadonlyArray<string>) => Io<void>
+  /** The topics that the principal may see, without Kafka's internal ones. */
+  readonly listTopics: Io<ReadonlyArray<string>>
+  /** Fails with `UnknownTopic` if there is no such topic. */
+  readonly describeTopic: (topic: string) => Io<TopicDetails>
   /** False if it was there already. */
   readonly createTopic: (spec: TopicSpec) => Io<boolean>
   readonly deleteTopic: (topic: string) => Io<void>
@@ -237,6 +241,8 @@ export interface Admin {
    * no offset that an open transaction may still replace: it waits, or fails with a retryable error.
    */
   readonly committed: (groupId: string, partitions?: ReadonlyArray<TopicPartition>) => Io<ReadonlyArray<Commit>>
+  /** Fails with `GroupNotEmpty` if the group has members, and succeeds if there is no such group. */
+  readonly deleteGroup: (groupId: string) => Io<void>
   /** Fails with `GroupNotEmpty` if the group has members. */
   readonly setOffsets: (groupId: string, offsets: ReadonlyArray<Commit>) => Io<void>
 }

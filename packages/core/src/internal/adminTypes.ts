@@ -32,3 +32,21 @@ export interface GroupDetails extends GroupSummary {
   readonly assignor: string
   readonly members: ReadonlyArray<GroupMember>
 }
+
+/** Where a partition is kept, by broker id. */
+export interface PartitionDetails {
+  readonly partition: number
+  /** Undefined while it has none. */
+  readonly leader: number | undefined
+  readonly replicas: ReadonlyArray<number>
+  readonly inSyncReplicas: ReadonlyArray<number>
+}
+
+/** A topic as the broker describes it. */
+export interface TopicDetails {
+  readonly name: string
+  /** As Kafka's tools print it; undefined on a broker that has no topic ids. */
+  readonly id: string | undefined
+  /** Sorted by number. */
+  readonly partitions: ReadonlyArray<PartitionDetails>
+}

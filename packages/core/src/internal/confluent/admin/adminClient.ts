@@ -51,7 +51,8 @@ export const open = (driver: Client.Driver): Port.Client<AdminClient> => {
   const succeeds = (code: number): Effect.Effect<void, Failure> =>
     code === 0 ? Effect.void : Effect.fail({ code, message: driver.binding.err2str(code) })
   const connected = Client.open<AdminHandle>(driver, {
-    properties: {},
+    // A connection that has fallen silent is closed only when a request on it has taken this long.
+    properties: { "socket.timeout.ms": 2 * timeout },
     create: (all) => new driver.binding.AdminClient(all),
     connect: (made) => Effect.suspend(() => succeeds(made.connect())),
     disconnect: (made) => Effect.suspend(() => succeeds(made.disconnect()))

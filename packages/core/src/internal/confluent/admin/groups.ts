@@ -24,7 +24,7 @@ import * as Properties from "../native/properties.ts"
 import { within } from "../native/time.ts"
 
 /** The part of the port's admin that concerns one group at a time. */
-export type Groups = Pick<Port.Admin, "committed" | "describeGroup" | "setOffsets">
+export type Groups = Pick<Port.Admin, "committed" | "deleteGroup" | "describeGroup" | "setOffsets">
 
 // The bound on a call, with its wait behind others about the same group.
 const callMs = 15_000
@@ -155,6 +155,19 @@ const describe = (admin: AdminClient.AdminClient, groupId: string): Port.Io<Grou
       }))
     )
 
+const remove = (admin: AdminClient.AdminClient, groupId: string): Port.Io<void> => {
+  const attempt = { action: `delete group ${groupId}` }
+  return admin
+    .request<Answer<"deleteGroups">>(attempt, (done) =>
+      admin.handle.deleteGroups([groupId], { timeout: AdminClient.timeout }, done)
+    )
+    .pipe(
+      Effect.flatMap(([group]) =>
+        group!.error?.code === Code.groupIdNotFound ? Effect.void : Effect.asVoid(admin.whole(group!, attempt))
+      )
+    )
+}
+
 type GroupClient = Effect.Success<ReturnType<typeof openConsumer>>
 
 /** Makes a client for a group when it is asked about, and keeps it for a moment. */
@@ -196,6 +209,7 @@ export const make = ({ settings, ...rest }: Driver): Effect.Effect<Groups, never
         onCoordinator(groupId, ({ admin }) =>
           Effect.andThen(listOffsets(admin, groupId, undefined), describe(admin, groupId))
         ),
+      deleteGroup: (groupId) => onCoordinator(groupId, ({ admin }) => remove(admin, groupId)),
       // The admin API cannot change offsets, but the broker takes a commit from outside while the group is empty.
       setOffsets: (groupId, offsets) =>
         Effect.catchReason(

@@ -54,6 +54,7 @@ export interface RawMessage extends PartitionOffset {
   readonly key: Buffer | null
   readonly value: Buffer | null
   readonly headers?: ReadonlyArray<RawHeader>
+  readonly leaderEpoch?: number
 }
 
 /** An offset to commit. */
@@ -78,6 +79,7 @@ export interface ConsumerHandle extends Handle {
     done: (failure: Failure | null, messages?: Array<RawMessage>, ends?: Array<PartitionOffset>) => void
   ): void
   subscribe(topics: ReadonlyArray<string>): number
+  unsubscribe(): number
   assign(partitions: ReadonlyArray<PartitionOffset>): void
   unassign(): void
   incrementalAssign(partitions: ReadonlyArray<PartitionOffset>): void
@@ -90,7 +92,10 @@ export interface ConsumerHandle extends Handle {
     timeoutMs: number,
     done: Done<ReadonlyArray<RawCommitted | Error>>
   ): void
-  getWatermarkOffsets(topic: string, partition: number): { readonly highOffset: number } | number
+  getWatermarkOffsets(
+    topic: string,
+    partition: number
+  ): { readonly lowOffset: number; readonly highOffset: number } | number
 }
 
 /** A producer; `produce` gives an error code. */
@@ -121,10 +126,21 @@ export interface PartitionResult extends TopicPartition {
 
 /** A topic as the broker describes it. */
 export interface RawTopic {
+  readonly name: string
+  readonly topicId: { readonly base64: string }
   readonly error?: Failure
-  readonly partitions: ReadonlyArray<unknown>
+  readonly partitions: ReadonlyArray<{
+    readonly partition: number
+    readonly leader: { readonly id: number } | null
+    readonly replicas: ReadonlyArray<{ readonly id: number }>
+    readonly isr: ReadonlyArray<{ readonly id: number }>
+  }>
   readonly authorizedOperations?: ReadonlyArray<number>
 }
+
+/** A topic id as Kafka spells it, from librdkafka's plain base64; a broker that has none gives zeros. */
+export const toTopicId = (base64: string): string | undefined =>
+  /^A+$/.test(base64) ? undefined : base64.replaceAll("+", "-").replaceAll("/", "_")
 
 /** A group as the broker lists it. */
 export interface RawGroup {
@@ -178,7 +194,7 @@ export interface AdminHandle extends Handle {
   listOffsets(
     partitions: ReadonlyArray<TopicPartition & { readonly offset: { readonly timestamp: number } }>,
     options: Timeout & { readonly isolationLevel: number },
-    done: Done<ReadonlyArray<PartitionResult & PartitionOffset>>
+    done: Done<ReadonlyArray<PartitionResult & PartitionOffset & { readonly leaderEpoch?: number }>>
   ): void
   listGroups(
     options: Timeout,
@@ -188,6 +204,11 @@ export interface AdminHandle extends Handle {
     groups: ReadonlyArray<string>,
     options: Timeout,
     done: Done<{ readonly groups: ReadonlyArray<RawGroupDetails> }>
+  ): void
+  deleteGroups(
+    groups: ReadonlyArray<string>,
+    options: Timeout,
+    done: Done<ReadonlyArray<{ readonly error?: Failure }>>
   ): void
   listConsumerGroupOffsets(
     groups: ReadonlyArray<{ readonly groupId: string; readonly partitions: ReadonlyArray<TopicPartition> | undefined }>,

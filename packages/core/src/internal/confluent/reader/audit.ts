@@ -103,7 +103,7 @@ export const make = <R extends Read>(
 
     const check = Effect.fnUntraced(
       function* (topic: string, reads: ReadonlyArray<R>) {
-        const count = yield* admin.readablePartitions(topic)
+        const count = yield* admin.partitionCount(topic)
         for (const read of reads.filter(({ partition }) => partition >= count)) {
           const failure = { code: Code.unknownPartition, message: `the topic has ${count} partitions` }
           missing(read, fromFailure(failure, { action: `read ${label(read)}`, topic }))
