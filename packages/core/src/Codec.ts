@@ -6,6 +6,7 @@ import * as Exit from "effect/Exit"
 import * as Schema from "effect/Schema"
 import type { Issue } from "effect/SchemaIssue"
 import * as SchemaParser from "effect/SchemaParser"
+import * as LongIntegers from "./internal/longIntegers.ts"
 import { describeIssue } from "./internal/schemaIssues.ts"
 import type * as Producer from "./Producer.ts"
 
@@ -87,12 +88,13 @@ export const text: Codec<string> = makeEffect({
     typeof value === "string" && value.isWellFormed() ? Effect.succeed(value) : malformed("it is not well-formed text")
 })
 
+const tooDeep = "it is nested too deeply"
 const isOverflow = (defect: unknown): boolean => defect instanceof RangeError && defect.message.includes("call stack")
 
 // As a defect, one deeply nested message would stop its consumer with no way to set it aside.
 const explain = (cause: Cause.Cause<Issue>): Effect.Effect<never, Malformed> =>
   isOverflow(Cause.squash(cause))
-    ? malformed("it is nested too deeply")
+    ? malformed(tooDeep)
     : Effect.failCause(Cause.map(cause, (issue) => new Malformed({ reason: describeIssue(issue) })))
 
 // Most schemas give their result at once, and then no step is left for the fiber to run.
@@ -108,19 +110,34 @@ const conforming =
     }
   }
 
-/** JSON in the form that `Schema.toCodecJson` gives the schema, so that dates and bigints make the round trip. */
+const notJson = (bytes: Buffer): string =>
+  bytes[0] === 0 && bytes.length >= 5
+    ? "it starts like the five-byte prefix of a schema registry (a zero and a schema id). Read it with the " +
+      "registry's deserializer, through Codec.makeEffect"
+    : "it is not valid JSON in UTF-8"
+
+/** JSON in the form of `Schema.toCodecJson`; `Schema.BigInt` also reads any JSON integer, and no other schema rounds one. */
 export const json = <S extends Schema.Constraint>(
   schema: S
 ): Codec<S["Type"], never, S["DecodingServices"] | S["EncodingServices"]> => {
   const asJson = Schema.toCodecJson(schema)
-  const fromJson = conforming(SchemaParser.decodeUnknownEffect(asJson))
+  const decoder = (isFromParse: boolean) =>
+    conforming(SchemaParser.decodeUnknownEffect(LongIntegers.decoder(asJson, { isFromParse })))
+  const fromJson = decoder(false)
+  const fromLongJson = decoder(true)
   const toJson = conforming(SchemaParser.encodeUnknownEffect(asJson))
   return makeEffect({
-    decode: (bytes) =>
-      Effect.flatMapEager(
-        orMalformed("it is not valid JSON in UTF-8", (): unknown => JSON.parse(utf8WithoutMark.decode(bytes))),
-        fromJson
-      ),
+    decode: (bytes) => {
+      // A reviver makes JSON.parse several times as slow.
+      const isLong = LongIntegers.mayBeIn(bytes)
+      let parsed: unknown
+      try {
+        parsed = (isLong ? LongIntegers.parse : JSON.parse)(utf8WithoutMark.decode(bytes))
+      } catch (thrown) {
+        return malformed(isOverflow(thrown) ? tooDeep : notJson(bytes))
+      }
+      return isLong ? fromLongJson(parsed) : fromJson(parsed)
+    },
     encode: (value: S["Type"]) =>
       Effect.flatMapEager(toJson(value), (encoded) =>
         orMalformed("it cannot be written as JSON", () => JSON.stringify(encoded))

@@ -64,6 +64,102 @@ describe("codecs", () => {
   )
 })
 
+describe("an integer in JSON", () => {
+  const decode = (schema: Schema.Codec<any, any>, json: string) =>
+    Effect.map(topicOf(Codec.json(schema)).decode(message(json)), ({ value }): unknown => value)
+
+  const long = 9_007_199_254_740_993n
+  const Id = Schema.Struct({ id: Schema.BigInt })
+  class Order extends Schema.Class<Order>("Order")({ id: Schema.BigInt, parent: Schema.optionalKey(Schema.BigInt) }) {}
+  const Chain: Schema.Codec<unknown> = Schema.Struct({ ...Id.fields, next: Schema.NullOr(Schema.suspend(() => Chain)) })
+  const Either = Schema.Array(Schema.Union([Schema.Number, Schema.BigInt, Schema.String]))
+  const Tagged = Schema.Union([Schema.TaggedStruct("n", { id: Schema.Number }), Schema.TaggedStruct("b", Id.fields)])
+  const Optional = Schema.Struct({ a: Schema.optional(Schema.BigInt), b: Schema.optionalKey(Schema.Int), ...Id.fields })
+
+  const exact: Record<string, [Schema.Codec<any, any>, string, unknown]> = {
+    "of any size": [
+      Schema.Array(Schema.BigInt),
+      `[0,-7,-9223372036854775808,${10n ** 400n}]`,
+      [0n, -7n, -(2n ** 63n), 10n ** 400n]
+    ],
+    "that is small, alone or in quotes": [Schema.Array(Schema.BigInt), `[5,"6",1e3,"${long}"]`, [5n, 6n, 1000n, long]],
+    "after a byte order mark": [Schema.BigInt, `\uFEFF${long}`, long],
+    "with a fraction of zero": [Id, `{"id":${long}.0}`, { id: long }],
+    "in a class": [Order, `{"id":${long}}`, new Order({ id: long })],
+    "beside optional fields": [Optional, `{"id":${long}}`, { id: long }],
+    "in an optional field": [Optional, `{"a":1,"b":2,"id":${long}}`, { a: 1n, b: 2, id: long }],
+    "under another key": [Id.pipe(Schema.encodeKeys({ id: "order_id" })), `{"order_id":${long}}`, { id: long }],
+    "in a recursive schema": [
+      Chain,
+      `{"id":1,"next":{"id":${long},"next":null}}`,
+      { id: 1n, next: { id: long, next: null } }
+    ],
+    "in a record": [Schema.Record(Schema.String, Schema.BigInt), `{"${long}": ${long}}`, { [`${long}`]: long }],
+    "in a Map": [Schema.ReadonlyMap(Schema.BigInt, Id), `[[${long},{"id":2}]]`, new Map([[long, { id: 2n }]])],
+    "as a literal": [Schema.Literals([1n, long]), `${long}`, long],
+    "in a tagged union": [
+      Schema.Array(Tagged),
+      `[{"_tag":"n","id":1},{"_tag":"b","id":${long}}]`,
+      [
+        { _tag: "n", id: 1 },
+        { _tag: "b", id: long }
+      ]
+    ],
+    "where a number would do too": [Either, `[5,"5","x",${long}]`, [5, 5n, "x", long]],
+    "in a field that the schema leaves out": [Schema.Struct({ a: Schema.Int }), `{"a":1,"b":${long}}`, { a: 1 }],
+    "within a text": [Schema.Unknown, `["id: ${long}, and so on"]`, [`id: ${long}, and so on`]],
+    "that a double was written as": [
+      Schema.Unknown,
+      `{"a":[${2 ** 63},${10n ** 22n},1.2345678901234567E19]}`,
+      { a: [2 ** 63, 1e22, 1.2345678901234567e19] }
+    ]
+  }
+  for (const [name, [schema, json, expected]] of Object.entries(exact)) {
+    it.effect(`is exact ${name}`, () =>
+      Effect.map(decode(schema, json), (value) => expect(value).toStrictEqual(expected))
+    )
+  }
+
+  it.effect("is never rounded, wherever it stands", () =>
+    Effect.gen(function* () {
+      for (const [schema, open, close] of [
+        [Schema.Number, "", ""],
+        [Schema.Int, "-", "\n"],
+        [Schema.NullOr(Schema.Finite), "", ""],
+        [Schema.Unknown, `{"a":["1",`, "]}"],
+        [Schema.Json, "[1,", "]"],
+        [Schema.Json, "[\r\n\t -", "]"],
+        [Schema.Any, `{"__proto__":`, "}"],
+        [Schema.Struct({ a: Schema.optional(Schema.Number) }), `{"a":-`, "}"]
+      ] as const) {
+        for (let spaces = 0; spaces < 33; spaces++) {
+          const error = yield* Effect.flip(decode(schema, `${" ".repeat(spaces)}${open}${long}${close}`))
+          expect(error.reason).toContain("would lose digits")
+          expect(printed(error)).not.toContain("900719")
+        }
+      }
+    })
+  )
+
+  it.effect.each([
+    [Schema.BigInt, "1.5", "integer"],
+    [Schema.BigInt, "9.007199254740993e15", "integer"],
+    [Schema.BigInt, `"x"`, "bigint"],
+    [Schema.BigInt, "true", "Expected an integer"],
+    [Schema.BigInt.check(Schema.isLessThanBigInt(10n)), `${long}`, "less than"],
+    [Id, `{"other":${long}}`, "$.id (Missing key)"],
+    [Schema.String, `${long}`, "Expected string"]
+  ] as const)("is refused where it does not fit (%#)", ([schema, json, reason]) =>
+    Effect.map(Effect.flip(decode(schema, json)), (error) => expect(error.reason).toContain(reason))
+  )
+
+  it.effect("is written as a text if it is a bigint, which every reader can take exactly", () =>
+    Effect.map(topicOf(Codec.json(Id)).encode({ value: { id: long } }), ({ value }) =>
+      expect(value).toBe(`{"id":"${long}"}`)
+    )
+  )
+})
+
 describe("a decode error", () => {
   const secret = "s3cret"
   const quoting = Schema.makeFilter((text: string) => `${text} is wrong`)
@@ -77,6 +173,13 @@ describe("a decode error", () => {
     "invalid UTF-8 in JSON": [Codec.json(Schema.String), Buffer.from(`"${secret}\xff"`, "latin1"), "not valid JSON"],
     "broken JSON": [Codec.json(Lines), `{"lines": ${secret}}`, "not valid JSON"],
     "no bytes": [Codec.json(Lines), "", "not valid JSON"],
+    "a registry's prefix": [Codec.json(Lines), `\0\0\0\0\x07{"${secret}":1}`, "five-byte prefix of a schema registry"],
+    "a long integer": [Codec.json(Schema.Unknown), `{"${secret}":9007199254740993}`, "Schema.BigInt"],
+    "a long integer, deep down": [
+      Codec.json(Tree),
+      `${"[".repeat(100_000)}9007199254740993${"]".repeat(100_000)}`,
+      "too deeply"
+    ],
     "a tombstone": [Codec.json(Lines), null, "Codec.nullable"],
     "a wrong type": [Codec.json(Lines), `{"lines":[{"cents":1},{"cents":"${secret}"}]}`, "$.lines[1].cents (Expected"],
     "a missing field": [Codec.json(Lines), `{"${secret}":1}`, "$.lines (Missing key)"],
