@@ -46,7 +46,8 @@ describe("Kafka.layer", () => {
   it.live("can be imported without the Confluent client, and then says how to install it", () =>
     Effect.map(
       failureInCopy(() => {}),
-      (reason) => expect(reason).toEqual({ _tag: "DriverMissing", message: expect.stringContaining("npm install") })
+      (reason) =>
+        expect(reason).toEqual({ _tag: "DriverMissing", message: expect.stringMatching(/npm install.*external/) })
     )
   )
 

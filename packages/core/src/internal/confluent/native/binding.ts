@@ -247,7 +247,8 @@ const missing = (cause: unknown): KafkaError.KafkaError =>
       _tag: "DriverMissing",
       message:
         (cause as NodeJS.ErrnoException).code === "MODULE_NOT_FOUND"
-          ? `Kafka.layer needs the Confluent client. Run \`npm install --save-exact ${name}@1.11.1\`.`
+          ? `Kafka.layer needs the Confluent client. Run \`npm install --save-exact ${name}@1.11.1\`. Its native addon ` +
+            "cannot be bundled: leave the package external, and install it beside the bundle."
           : `The native addon of ${name} cannot be loaded. Allow its install script and run \`npm rebuild ${name}\` ` +
             "with this version of Node. It does not load in worker threads."
     },
@@ -257,6 +258,7 @@ const missing = (cause: unknown): KafkaError.KafkaError =>
 
 /** Loads the addon. */
 export const load: Effect.Effect<Binding, KafkaError.KafkaError> = Effect.try({
-  try: () => createRequire(import.meta.url)(`${name}/librdkafka.js`) as Binding,
+  // A CommonJS bundle has no import.meta.url.
+  try: () => createRequire(import.meta.url ?? __filename)(`${name}/librdkafka.js`) as Binding,
   catch: missing
 })
