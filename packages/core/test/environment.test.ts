@@ -78,6 +78,10 @@ describe("the environment", () => {
       },
       { tls: mutual, sasl: { mechanism: "scram-sha-512", username: "app", password: `a"b\\ c;'` } }
     ],
+    "Strimzi's secrets, named after their keys": [
+      { KAFKA_CA_CRT: ca, KAFKA_USER_CRT: client.cert, KAFKA_USER_KEY: client.key },
+      { tls: mutual }
+    ],
     "Bitnami's names": [
       {
         KAFKA_CFG_SECURITY_PROTOCOL: "SASL_SSL",

@@ -95,7 +95,7 @@ const namesUnder = (path: ReadonlyArray<string>): Config.Config<ReadonlyArray<st
     ).pipe(Config.map((names) => names.flat()))
   )
 
-const aboutSecurity = /_(SSL|M?TLS|SASL|JAAS|SCRAM|KERBEROS|KEYSTORE|TRUSTSTORE|SECURITY|CERT|CA(_|$))/
+const aboutSecurity = /_(SSL|M?TLS|SASL|JAAS|SCRAM|KERBEROS|KEYSTORE|TRUSTSTORE|SECURITY|CE?RT|CA(_|$))/
 // Kubernetes injects the first two for every Service. The rest belong to the application, or to other servers.
 const notOurs = /_(SERVICE_HOST|PORT|TOPICS?|GROUP|SCHEMA_REGISTRY|ZOOKEEPER|PROTOCOL_MAP)(_|$)/
 
