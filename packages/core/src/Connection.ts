@@ -1,5 +1,5 @@
 /** How to reach a cluster: the options of every layer, and the variables that they can come from. */
-import * as Config from "effect/Config"
+import type * as Config from "effect/Config"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import * as Brokers from "./internal/brokers.ts"
@@ -93,7 +93,3 @@ export const token = (source: Effect.Effect<Token, unknown>): Effect.Effect<Toke
 
 /** Options from `KAFKA_BROKERS` and the other variables that the manual's page on security lists. */
 export const config: Config.Config<Options> = Environment.config
-
-/** What a driver's `layerConfig` reads: the given `Config` of each option, or else `config`. */
-export const load = (options?: Config.Wrap<Options>): Config.Config<Options> =>
-  options === undefined ? config : Config.unwrap(options)

@@ -1,4 +1,4 @@
-import type * as Config from "effect/Config"
+import * as Config from "effect/Config"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -18,5 +18,5 @@ export const layer = (options: Connection.Options): Layer.Layer<Kafka, KafkaErro
 
 /** `layer` with options from a `Config` of each, or by default from `KAFKA_BROKERS` and the variables that go with it. */
 export const layerConfig = (
-  options?: Config.Wrap<Connection.Options>
-): Layer.Layer<Kafka, KafkaError | Config.ConfigError> => Layer.unwrap(Effect.map(Connection.load(options), layer))
+  options: Config.Wrap<Connection.Options> = Connection.config
+): Layer.Layer<Kafka, KafkaError | Config.ConfigError> => Layer.unwrap(Effect.map(Config.unwrap(options), layer))
