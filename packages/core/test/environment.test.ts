@@ -123,10 +123,11 @@ describe("the environment", () => {
       { KAFKA_SSL_KEYSTORE_LOCATION: file(client.key + client.cert) },
       { tls: client }
     ],
-    "a password file from Windows, with its spaces kept": [
-      { ...user, KAFKA_SASL_PASSWORD: "", KAFKA_SASL_PASSWORD_FILE: file("\uFEFF pä ss \r\n") },
-      { sasl: { password: " pä ss " } }
+    "a password file from Windows, with a blank line": [
+      { ...user, KAFKA_SASL_PASSWORD: "", KAFKA_SASL_PASSWORD_FILE: file("\uFEFFpä ss\r\n \r\n") },
+      { sasl: { password: "pä ss" } }
     ],
+    "a password with its spaces kept": [{ ...user, KAFKA_SASL_PASSWORD: " a " }, { sasl: { password: " a " } }],
     "two names that agree": [
       { KAFKA_BROKERS: "a,b", KAFKA_URL: "b:9092 a", KAFKA_TLS_CA: ca.trim(), KAFKA_TLS_CA_FILE: file(ca) },
       { tls: { ca } }
@@ -143,6 +144,7 @@ describe("the environment", () => {
         KAFKA_SCHEMA_REGISTRY_SSL_CA: "x",
         KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: "A:PLAINTEXT",
         KAFKA_LOSSLESS: "true",
+        KAFKA_RELEASE_1767225600: "true",
         KAFKA_TLS_UNHEARD_OF: "",
         REDIS_TLS: "true"
       },
@@ -222,9 +224,10 @@ describe("the environment", () => {
     [/^KAFKA_TLS_CA_FILE must give PEM/, { KAFKA_TLS_CA_FILE: file(new X509Certificate(ca).raw) }],
     [/^KAFKA_TLS_CA must give PEM.*KAFKA_TLS_CA_FILE/, { KAFKA_TLS_CA: join(folder, "ca.pem") }],
     [/^KAFKA_SASL_PASSWORD_FILE must name a file.*ENOENT/, { KAFKA_SASL_PASSWORD_FILE: secret }],
-    [/^KAFKA_SASL_PASSWORD_FILE must give one line/, passwordFile("")],
-    [/^KAFKA_SASL_PASSWORD_FILE must give one line/, passwordFile(`user\n${secret}`)],
-    [/^KAFKA_SASL_PASSWORD_FILE must give one line/, passwordFile(Buffer.from(secret, "utf16le"))],
+    [/^KAFKA_SASL_PASSWORD_FILE must give exactly one line/, passwordFile("")],
+    [/^KAFKA_SASL_PASSWORD_FILE must give exactly one line/, passwordFile(`user\n${secret}`)],
+    [/^KAFKA_SASL_PASSWORD_FILE must give exactly one line/, passwordFile(Buffer.from(secret, "utf16le"))],
+    [/^KAFKA_SASL_PASSWORD_FILE gives spaces.*set KAFKA_SASL_PASSWORD if/, passwordFile(`${secret} \r\n`)],
     [/^KAFKA_CONNECT_TIMEOUT must be a duration/, { KAFKA_CONNECT_TIMEOUT: "1,5s" }],
     [/^KAFKA_CONNECT_TIMEOUT must be a duration/, { KAFKA_CONNECT_TIMEOUT: "1m30" }]
   ])("is refused with %s, and no secret", ([message, env]) =>

@@ -11,7 +11,7 @@ import { type Stated, type Variable, variables } from "./variables.ts"
 
 const readFile = (name: string, path: string): string => {
   try {
-    return new TextDecoder().decode(readFileSync(path.trim())).replace(/[\r\n]+$/, "")
+    return new TextDecoder().decode(readFileSync(path.trim())).replace(/[\r\n]\s*$/, "")
   } catch (error) {
     throw Check.invalid(name, `must name a file that can be read (${(error as NodeJS.ErrnoException).code})`)
   }
@@ -80,20 +80,18 @@ const optionsOf = (given: ReadonlyArray<Given>) => {
 const textAt = (path: string | ConfigProvider.Path): Config.Config<string | undefined> =>
   Config.withDefault(Config.schema(Schema.String, path), undefined)
 
-const Text = Schema.UndefinedOr(Schema.String)
-const Children = Schema.Union([Schema.Record(Schema.String, Text), Schema.Array(Text)])
+const Children = Schema.Record(Schema.String, Schema.UndefinedOr(Schema.String))
 
 /** The `KAFKA_` names that are set. Effect lists an environment as a tree, with a level for each underscore. */
 const namesUnder = (path: ReadonlyArray<string>): Config.Config<ReadonlyArray<string>> =>
-  Config.flatMap(Config.withDefault(Config.schema(Children, path), {}), (children) =>
-    Config.all(
-      Object.entries(children)
-        .filter(([key]) => path.length > 0 || /^KAFKA(_|$)/.test(key))
-        .map(([key, text]) =>
-          Config.map(namesUnder([...path, key]), (names) => (text ? [[...path, key].join("_"), ...names] : names))
-        )
-    ).pipe(Config.map((names) => names.flat()))
-  )
+  Config.flatMap(Config.all([textAt(path), Config.withDefault(Config.schema(Children, path), {})]), ([text, level]) => {
+    const keys = Object.keys(level).filter((key) => path.length > 0 || /^KAFKA(_|$)/.test(key))
+    // Effect takes KAFKA_PORT_9092 for a list of 9,093 entries, so of a numbered level only the first ten are read.
+    const children = keys.length > 0 || !/\D/.test(path.at(-1) ?? "") ? keys : "0123456789".split("")
+    return Config.map(Config.all(children.map((key) => namesUnder([...path, key]))), (names) =>
+      names.flat().concat(text ? path.join("_") : [])
+    )
+  })
 
 const aboutSecurity = /_(SSL|M?TLS|SASL|JAAS|SCRAM|KERBEROS|KEYSTORE|TRUSTSTORE|SECURITY|CE?RT|CA(_|$))/
 // Kubernetes injects the first two for every Service. The rest belong to the application, or to other servers.

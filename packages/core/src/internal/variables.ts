@@ -57,8 +57,10 @@ const flag: Read<boolean> = (name, text) => {
 const id: Read<string> = (name, text) => Check.id(name, text.trim())
 
 const secret: Read<string> = (name, text) => {
-  if (/^[^\0\r\n\uFFFD]+$/.test(text)) return text
-  throw Check.invalid(name, "must give one line of UTF-8 text, with no line break")
+  if (!/^[^\0\r\n\uFFFD]+$/.test(text)) throw Check.invalid(name, "must give exactly one line of UTF-8 text")
+  // Editors and Windows' echo leave spaces in a file, but a password may have its own.
+  if (text === text.trim() || !name.endsWith("_FILE")) return text
+  throw Check.invalid(name, `gives spaces around its text. Remove them, or set ${name.slice(0, -5)} if they belong`)
 }
 
 const duration: Read<number> = (name, text) =>
