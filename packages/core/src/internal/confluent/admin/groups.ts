@@ -7,6 +7,7 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as RcMap from "effect/RcMap"
+import * as RcRef from "effect/RcRef"
 import * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import type { GroupDetails, GroupSummary } from "../../adminTypes.ts"
@@ -14,14 +15,15 @@ import * as KafkaError from "../../../KafkaError.ts"
 import { label, type TopicPartition } from "../../../Partition.ts"
 import type * as Port from "../../../Port.ts"
 import { hasMarker } from "../../shared/commitMetadata.ts"
-import * as AdminClient from "./adminClient.ts"
-import type { AdminHandle, Answer, Failure, RawCommitted, RawGroup } from "../native/binding.ts"
+import type { AdminHandle, Answer, Failure, RawCommitted, RawGroup, RawGroupDetails } from "../native/binding.ts"
 import type { Driver } from "../native/client.ts"
 import * as Commits from "../native/commits.ts"
 import * as Consumer from "../native/consumer.ts"
 import { Code, codeOf, fromFailure } from "../native/errors.ts"
 import * as Properties from "../native/properties.ts"
 import { within } from "../native/time.ts"
+import * as AdminClient from "./adminClient.ts"
+import * as Describe from "./describe.ts"
 
 /** The part of the port's admin that concerns one group at a time. */
 export type Groups = Pick<Port.Admin, "committed" | "deleteGroup" | "describeGroup" | "setOffsets">
@@ -32,8 +34,6 @@ const callMs = 15_000
 const idleMs = 1000
 // A refusal is heard only between two waits, so the first is short.
 const lookUpWaitsMs = [500, 1500, 3000]
-// The binding rounds this down to 6,993 ms for its own wait, which so ends before librdkafka can report an error.
-const describeTimeout = 6999
 
 const consumerGroupType = 1
 const groupStates = ["Rebalancing", "Rebalancing", "Rebalancing", "Stable", "Dead", "Empty"] as const
@@ -110,12 +110,6 @@ const openConsumer = Effect.fnUntraced(function* (driver: Driver, groupId: strin
   return { lookUp, commit: commits.commit, admin: AdminClient.make(consumer, adminHandle!) }
 })
 
-/** The partitions that have an offset. */
-export const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<Port.Commit> =>
-  results.flatMap(({ topic, partition, offset = -1, metadata }) =>
-    offset < 0 ? [] : [{ topic, partition, offset, metadata: metadata ?? "" }]
-  )
-
 const listOffsets = (
   admin: AdminClient.AdminClient,
   groupId: string,
@@ -130,30 +124,21 @@ const listOffsets = (
     .pipe(
       Effect.flatMap(([group]) => admin.whole(group!, attempt)),
       Effect.flatMap((group) => admin.each(group.partitions, `look up the offset of group ${groupId} in`)),
-      Effect.map(toCommits)
+      Effect.map(Commits.toCommits)
     )
 }
 
-const describe = (admin: AdminClient.AdminClient, groupId: string): Port.Io<GroupDetails> =>
-  admin
-    .request<Answer<"describeGroups">>(
-      { action: `describe group ${groupId}` },
-      (done) => admin.handle.describeGroups([groupId], { timeout: describeTimeout }, done),
-      describeTimeout
-    )
-    .pipe(
-      Effect.map(({ groups: [group] }) => ({
-        ...summary(group!),
-        assignor: group!.partitionAssignor,
-        members: group!.members.map((member) => ({
-          memberId: member.memberId,
-          instanceId: member.groupInstanceId || undefined,
-          clientId: member.clientId,
-          host: member.clientHost,
-          assignment: member.assignment.topicPartitions.map(({ topic, partition }) => ({ topic, partition }))
-        }))
-      }))
-    )
+const details = (group: RawGroupDetails): GroupDetails => ({
+  ...summary(group),
+  assignor: group.partitionAssignor,
+  members: group.members.map((member) => ({
+    memberId: member.memberId,
+    instanceId: member.groupInstanceId || undefined,
+    clientId: member.clientId,
+    host: member.clientHost,
+    assignment: member.assignment.topicPartitions.map(({ topic, partition }) => ({ topic, partition }))
+  }))
+})
 
 const remove = (admin: AdminClient.AdminClient, groupId: string): Port.Io<void> => {
   const attempt = { action: `delete group ${groupId}` }
@@ -179,6 +164,7 @@ export const make = ({ settings, ...rest }: Driver): Effect.Effect<Groups, never
       lookup: (groupId: string) => disposable(openConsumer(driver, groupId)),
       idleTimeToLive: idleMs
     })
+    const describer = yield* RcRef.make({ acquire: disposable(Describe.open(driver)), idleTimeToLive: idleMs })
     const on = <A>(groupId: string, use: (client: GroupClient) => Port.Io<A>) =>
       within(Effect.scoped(Effect.flatMap(RcMap.get(groups, groupId), (lend) => lend(use))), callMs, () =>
         Effect.fail(
@@ -199,16 +185,15 @@ export const make = ({ settings, ...rest }: Driver): Effect.Effect<Groups, never
             // One that still ends with a marker has lost nothing.
             results.some(({ metadata }) => metadata !== undefined && !hasMarker(metadata ?? ""))
               ? listOffsets(admin, groupId, partitions)
-              : Effect.succeed(toCommits(results))
+              : Effect.succeed(Commits.toCommits(results))
           )
         )
       },
-      // The binding crashes the process on a description that holds an error. Listing offsets needs the same
-      // permission and the same connection, and fails safely, so it goes first.
+      // Finding the coordinator first tells the cause of an outage, which the child process does not.
       describeGroup: (groupId) =>
-        onCoordinator(groupId, ({ admin }) =>
-          Effect.andThen(listOffsets(admin, groupId, undefined), describe(admin, groupId))
-        ),
+        onCoordinator(groupId, () =>
+          Effect.scoped(Effect.flatMap(RcRef.get(describer), (lend) => lend((describe) => describe(groupId))))
+        ).pipe(Effect.map(details)),
       deleteGroup: (groupId) => onCoordinator(groupId, ({ admin }) => remove(admin, groupId)),
       // The admin API cannot change offsets, but the broker takes a commit from outside while the group is empty.
       setOffsets: (groupId, offsets) =>

@@ -1,9 +1,9 @@
-/** A second opinion on committed offsets, over the connection that brought the member its assignment. */
+/** Looks committed offsets up over the connection that brought the member its assignment. */
 import * as Effect from "effect/Effect"
 import type { PartitionOffset, TopicPartition } from "../../../Partition.ts"
 import type { RawCommitted } from "../native/binding.ts"
+import { toCommits } from "../native/commits.ts"
 import type { Consumer } from "../native/consumer.ts"
-import { toCommits } from "../admin/groups.ts"
 import { within } from "../native/time.ts"
 
 // Short, because the request may queue behind the member's own JoinGroup, and holds a pool thread meanwhile.

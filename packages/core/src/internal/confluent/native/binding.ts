@@ -80,6 +80,7 @@ export interface ConsumerHandle extends Handle {
   ): void
   subscribe(topics: ReadonlyArray<string>): number
   unsubscribe(): number
+  unsubscribe(): number
   assign(partitions: ReadonlyArray<PartitionOffset>): void
   unassign(): void
   incrementalAssign(partitions: ReadonlyArray<PartitionOffset>): void
@@ -255,6 +256,9 @@ const missing = (cause: unknown): KafkaError.KafkaError =>
     // Its other lines list every path that was tried, which would bury the advice.
     String(cause).split("\n")[0]
   )
+
+/** The file that loads the addon. */
+export const addonPath = (): string => createRequire(import.meta.url).resolve(`${name}/librdkafka.js`)
 
 /** Loads the addon. */
 export const load: Effect.Effect<Binding, KafkaError.KafkaError> = Effect.try({

@@ -2,7 +2,7 @@
 import * as Effect from "effect/Effect"
 import type { KafkaError } from "../../../KafkaError.ts"
 import type * as Port from "../../../Port.ts"
-import type { RawCommit } from "./binding.ts"
+import type { RawCommit, RawCommitted } from "./binding.ts"
 import { closed } from "./client.ts"
 import type { Consumer } from "./consumer.ts"
 import { type Attempt, Code } from "./errors.ts"
@@ -29,6 +29,12 @@ const pollMs = 25
 export const toRaw = (offsets: ReadonlyArray<Port.Commit>): ReadonlyArray<RawCommit> =>
   offsets.map(({ topic, partition, offset, metadata }) =>
     metadata === "" ? { topic, partition, offset } : { topic, partition, offset, metadata }
+  )
+
+/** The partitions that have an offset. */
+export const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<Port.Commit> =>
+  results.flatMap(({ topic, partition, offset = -1, metadata }) =>
+    offset < 0 ? [] : [{ topic, partition, offset, metadata: metadata ?? "" }]
   )
 
 /** `refusal` is asked when a commit is made, and again just before it is sent. */

@@ -17,6 +17,7 @@ const rows = {
   unknownPartition: [-190, noTopic],
   unknownTopic: [-188, noTopic],
   allBrokersDown: [-187, unreachable],
+  invalidArgument: [-186],
   timedOut: [-185, timedOut],
   queueFull: [-184],
   // A connection that failed at these steps. Only the log tells whether the broker refused it or hung up.

@@ -8,24 +8,30 @@ import { pause, persist } from "./time.ts"
 
 const message = "librdkafka refused the token from sasl.token. Check its value and extensions."
 
+type TokenArguments = Parameters<Handle["setOAuthBearerToken"]>
+
+/** A token as the addon takes it. */
+export const tokenArguments = ({ expiresAt, extensions = {}, value }: Lease): TokenArguments => [
+  Redacted.value(value),
+  expiresAt,
+  "",
+  Object.entries(extensions).flat()
+]
+
 /** Gives a client its first OAuth token within `timeoutMs`, and each new one until the Scope closes. */
 export const supply = (
   token: Port.Io<Lease>,
   timeoutMs: number,
-  set: (...token: Parameters<Handle["setOAuthBearerToken"]>) => Effect.Effect<void, Failure>
+  set: (...token: TokenArguments) => Effect.Effect<void, Failure>
 ): Port.Client<void> =>
   Effect.gen(function* () {
     let given: Lease | undefined
     const renew = Effect.flatMap(token, (lease) => {
-      const { expiresAt, extensions = {}, value } = lease
-      const isNew = value !== given?.value || expiresAt !== given.expiresAt
-      return Effect.mapBoth(
-        isNew ? set(Redacted.value(value), expiresAt, "", Object.entries(extensions).flat()) : Effect.void,
-        {
-          onSuccess: () => (given = lease).renewAt,
-          onFailure: () => KafkaError.make({ _tag: "AuthenticationFailed", message })
-        }
-      )
+      const isNew = lease.value !== given?.value || lease.expiresAt !== given.expiresAt
+      return Effect.mapBoth(isNew ? set(...tokenArguments(lease)) : Effect.void, {
+        onSuccess: () => (given = lease).renewAt,
+        onFailure: () => KafkaError.make({ _tag: "AuthenticationFailed", message })
+      })
     })
     let renewAt = yield* persist(renew, timeoutMs, (error) => error.isRetryable, tokenRetryMs)
     // A client whose token has expired is refused by the broker, which is how a lasting failure is reported.
