@@ -7,6 +7,7 @@ import { range, testsOn, until } from "../../../../test/support/harness.ts"
 import * as Admin from "../../src/internal/confluent/admin/admin.ts"
 import { load } from "../../src/internal/confluent/native/binding.ts"
 import * as Reader from "../../src/internal/confluent/reader/reader.ts"
+import * as Login from "../../src/internal/shared/login.ts"
 
 const { test } = testsOn(broker)
 const maxBufferBytes = 2 ** 20
@@ -21,7 +22,8 @@ const watchedReader = Effect.gen(function* () {
       return new target(...args)
     }
   })
-  const driver = { binding: real, settings: yield* Connection.resolve({ brokers }), tokens: undefined, log: () => {} }
+  const settings = yield* Connection.resolve({ brokers })
+  const driver = { binding: real, settings, login: Login.make(settings), log: () => {} }
   const reader = yield* Reader.make({ ...driver, binding: { ...real, KafkaConsumer } }, Admin.make(driver), {
     isolation: "read_committed",
     maxWaitMs: 100,

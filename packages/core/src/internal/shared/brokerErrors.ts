@@ -93,6 +93,7 @@ const rows = {
   invalidConfig: [40, option("config", "Change config")],
   notController: [41, tryAgain],
   unsupportedForMessageFormat: [43, unsupported],
+  policyViolation: [44, means("InvalidState", "See the topic's cleanup.policy, and the broker's policies")],
   invalidProducerEpoch: [47, fenced],
   invalidTransactionTimeout: [50, option("transactionTimeout", "Lower transactionTimeout")],
   concurrentTransactions: [51, tryAgain],

@@ -6,7 +6,7 @@ import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import * as Check from "../../shared/check.ts"
-import * as Login from "../../shared/login.ts"
+import type { Login } from "../../shared/login.ts"
 import type { Settings } from "../../../Connection.ts"
 import * as KafkaError from "../../../KafkaError.ts"
 import type * as Port from "../../../Port.ts"
@@ -26,8 +26,7 @@ export interface Driver {
   readonly binding: Binding
   readonly settings: Settings
   readonly log: (line: LogLine) => void
-  readonly login?: Login.Login
-  readonly tokens?: undefined
+  readonly login: Login
 }
 
 /** Hears what happens to a client. */
@@ -72,13 +71,13 @@ const closeWaitMs = 2000
 
 const errorOf = ({ _tag, message }: Diagnosis): KafkaError.KafkaError => KafkaError.make({ _tag, message })
 
-/** The binding never lets go of some callbacks, so it gets stand-ins that can be cut off from what they would keep. */
-const detachable = (callbacks: Callbacks): { readonly standIns: Callbacks; readonly detach: () => void } => {
+/** The binding never lets go of some callbacks, so it gets wrappers that can drop what they refer to. */
+const detachable = (callbacks: Callbacks): { readonly wrappers: Callbacks; readonly detach: () => void } => {
   const targets = new Map(Object.entries({ ...callbacks.global, ...callbacks.event }))
-  const relay = (names: ReadonlyArray<string>): Callbacks["event"] =>
+  const wrap = (names: ReadonlyArray<string>): Callbacks["event"] =>
     Object.fromEntries(names.map((name) => [name, (...args: Array<never>) => targets.get(name)?.(...args)]))
   return {
-    standIns: { global: relay(Object.keys(callbacks.global)), event: relay(Object.keys(callbacks.event)) },
+    wrappers: { global: wrap(Object.keys(callbacks.global)), event: wrap(Object.keys(callbacks.event)) },
     detach: () => targets.clear()
   }
 }
@@ -95,7 +94,7 @@ export const allOrNothing = <A>(acquire: Port.Client<A>): Port.Client<A> =>
 
 /** Makes a client, and waits until a broker has answered it. */
 export const open = <H extends Handle>(
-  { binding, settings, log, login = Login.make(settings) }: Driver,
+  { binding, settings, log, login }: Driver,
   spec: Spec<H>
 ): Port.Client<Client<H>> =>
   Effect.gen(function* () {
@@ -113,7 +112,7 @@ export const open = <H extends Handle>(
         fatal = fromFatalLine(line, binding.err2str)
         spec.listener?.fatal?.(fatal)
       } else if (line.fac === "FAIL" && line.severity < 7) {
-        let found = diagnose(line, hasConnected)
+        let found = diagnose(line, settings, hasConnected)
         if (found.certain) {
           const error = login.refused(errorOf(found))
           if (error.isRetryable) found = { _tag: "Unreachable", message: error.message, certain: false }
@@ -125,7 +124,7 @@ export const open = <H extends Handle>(
       spec.listener?.line?.(line)
     }
 
-    const { standIns, detach } = detachable({
+    const { wrappers, detach } = detachable({
       global: spec.callbacks?.global ?? {},
       event: {
         ...spec.callbacks?.event,
@@ -141,7 +140,7 @@ export const open = <H extends Handle>(
       catch: (error) => error as Failure
     }).pipe(
       Effect.tap((handle) => {
-        handle.configureCallbacks(true, standIns)
+        handle.configureCallbacks(true, wrappers)
         return spec.connect(handle)
       }),
       Effect.mapError((failure) => {

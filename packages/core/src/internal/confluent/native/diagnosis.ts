@@ -1,4 +1,6 @@
 /** Tells from librdkafka's log why a connection failed, and what to do about it. */
+import type { Settings } from "../../../Connection.ts"
+import * as Advertised from "../../shared/advertised.ts"
 import type { LogLine } from "./binding.ts"
 import { sentence } from "./errors.ts"
 
@@ -50,12 +52,17 @@ const hints: ReadonlyArray<Symptom> = [
   ]
 ]
 
+// A line starts with the broker's name: `ssl://host:9093/1`, `[::1]:9092/bootstrap` or `GroupCoordinator: host:9092`.
+const address = /(?:^|[ /])\[?([^ /[\]]+?)\]?:(\d+)(?:\/\d+)?: /
+
 /** Reads a `FAIL` line of the log, the only place where the cause of a failed connection is told. */
-export const diagnose = (line: LogLine, hasConnected: boolean): Diagnosis => {
+export const diagnose = (line: LogLine, settings: Settings, hasConnected: boolean): Diagnosis => {
   const text = sentence(line.message.replace(/^\[thrd:.*?\]: /, ""))
   const matches = ([pattern]: Symptom): boolean => pattern.test(text)
   const refusal = refusals.find(matches)
   const [, _tag = "Unreachable", advice = "No broker answers. Check brokers, and that they are running"] =
     refusal ?? (hasConnected ? undefined : hints.find(matches)) ?? []
-  return { _tag, certain: refusal !== undefined, message: `${advice} (${text}).` }
+  const [, host, port] = (_tag === "Unreachable" && !text.includes("/bootstrap: ") && address.exec(text)) || []
+  const origin = host === undefined ? "" : Advertised.advice(settings, host, Number(port))
+  return { _tag, certain: refusal !== undefined, message: `${advice} (${text}).${origin}` }
 }
