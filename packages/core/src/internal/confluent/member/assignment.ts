@@ -58,8 +58,8 @@ export const make = (options: {
       assignFollows = false
       if (!stale) announce(partitions)
     },
-    revoked: (partitions, wasLost) => {
-      for (const of of partitions) held.delete(label(of))
+    revoked: (given, wasLost) => {
+      const partitions = given.filter((of) => held.delete(label(of)))
       assignFollows = !eager && !wasLost
       if (wasLost) evicted()
       if (lost || closed) return answer()

@@ -1,47 +1,59 @@
 /** Reads a member's statistics, the only place where librdkafka shows its coordinator and its heartbeats. */
 import type * as Port from "../../../Port.ts"
 
-/** The part of librdkafka's statistics that is used. */
-interface Statistics {
-  readonly cgrp?: { readonly state: string; readonly join_state: string }
-  readonly brokers: Readonly<Record<string, { readonly tx: number; readonly req: Readonly<Record<string, number>> }>>
+/** The part of the coordinator's statistics that is used. */
+interface Traffic {
+  readonly tx: number
+  readonly rxbytes: number
+  readonly waitresp_cnt: number
+  readonly req: Readonly<Record<string, number>>
 }
 
-/** One reading. */
+/** What the statistics so far show. */
 export interface Sample {
   readonly up: boolean
-  /** Whether a classic member has nothing to join for, since none of its topics exists. */
-  readonly idle: boolean
-  /** KIP-848 heartbeats sent so far. */
-  readonly heartbeats: number
+  /** True once for each request that has gone unanswered for a few seconds. */
+  readonly fellSilent: boolean
+  /** Whether the member has waited for partitions long enough to be a standby. */
+  readonly standby: boolean
 }
 
-/** Parses a statistics event. */
-export const sample = (json: string): Sample => {
-  const { cgrp, brokers } = JSON.parse(json) as Statistics
-  const { tx = 0, req = {} } = brokers["GroupCoordinator"] ?? {}
-  // Requests are counted by type, except for this one.
-  const heartbeats = Object.values(req).reduce((rest, count) => rest - count, tx)
-  return {
-    up: cgrp?.state === "up",
-    idle: cgrp?.join_state === "init" || cgrp?.join_state === "wait-metadata",
-    heartbeats
-  }
+// The whole is not valid JSON: librdkafka does not escape the client id, or the text of errors.
+const parse = (json: string): Traffic & { readonly state: string; readonly joinState: string } => {
+  const start = json.lastIndexOf('{ "name":"GroupCoordinator"')
+  const [, state, joinState] = /"cgrp": { "state": "(.*?)".*?"join_state": "(.*?)"/.exec(json.slice(start))!
+  const traffic = JSON.parse(`${json.slice(start, json.indexOf('"toppars"', start))}"toppars":{}}`) as Traffic
+  return { ...traffic, state: state!, joinState: joinState! }
 }
 
 // Partitions reach a new KIP-848 member by its third heartbeat: their owner needs one to hear that it must let go.
 const heartbeatsToStandby = 4
 const samplesToStandby = 3
+const samplesToSilent = 3
+const samplesToDown = 7
 
-/** Makes a function that tells, from each sample, whether a member has waited long enough to be a standby. */
-export const standby = (protocol: Port.Protocol["name"]): ((sample: Sample, waiting: boolean) => boolean) => {
-  let samples = 0
+/** Makes a function that takes each second's statistics, and whether the member is waiting for an assignment. */
+export const watch = (protocol: Port.Protocol["name"]): ((json: string, waiting: boolean) => Sample) => {
+  let waited = 0
   let heartbeatsBefore = 0
-  return ({ up, idle, heartbeats }, waiting) => {
-    if (waiting && up && (idle || protocol === "consumer")) samples++
-    else [samples, heartbeatsBefore] = [0, heartbeats]
-    return (
-      samples >= samplesToStandby && (protocol === "classic" || heartbeats - heartbeatsBefore >= heartbeatsToStandby)
-    )
+  let silent = 0
+  let received = 0
+  return (json, waiting) => {
+    const { joinState, req, rxbytes, state, tx, waitresp_cnt } = parse(json)
+    // The coordinator holds JoinGroup and SyncGroup until the slowest member is ready.
+    const isHeld = silent === 0 && (joinState === "wait-join" || joinState === "wait-sync")
+    silent = waitresp_cnt > 0 && rxbytes === received && !isHeld ? silent + 1 : 0
+    received = rxbytes
+    const up = state === "up" && silent < samplesToDown
+
+    // Requests are counted by type, except for KIP-848's heartbeat.
+    const heartbeats = Object.values(req).reduce((rest, count) => rest - count, tx)
+    // A classic member does not join while none of its topics exists.
+    const mayGetNoEvent = protocol === "consumer" || joinState === "init" || joinState === "wait-metadata"
+    if (waiting && up && mayGetNoEvent) waited++
+    else [waited, heartbeatsBefore] = [0, heartbeats]
+    const standby =
+      waited >= samplesToStandby && (protocol === "classic" || heartbeats - heartbeatsBefore >= heartbeatsToStandby)
+    return { up, standby, fellSilent: silent === samplesToSilent }
   }
 }

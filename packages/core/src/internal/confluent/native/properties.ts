@@ -100,12 +100,15 @@ export const complete = ({ brokers, clientId, rack, tls, sasl, rdkafka }: Settin
   ...(sasl && saslProperties(sasl)),
   "allow.auto.create.topics": false,
   "enable.metrics.push": false,
+  // Azure's load balancers drop a connection after 240 idle seconds, and tell neither end.
+  "connections.max.idle.ms": 230_000,
   "metadata.max.age.ms": 900_000,
   "reconnect.backoff.max.ms": 1000,
   "socket.connection.setup.timeout.ms": 10_000,
   "socket.keepalive.enable": true,
   ...own,
-  ...rdkafka
+  ...rdkafka,
+  ...(own["debug"] && rdkafka["debug"] && { debug: `${own["debug"]},${rdkafka["debug"]}` })
 })
 
 /** A consumer that commits only what it is told to, and never chooses an offset. */
@@ -125,7 +128,8 @@ export const member = ({ groupId, instanceId, protocol, rebalanceTimeoutMs }: Po
   ...(instanceId !== undefined && { "group.instance.id": instanceId }),
   "group.protocol": protocol.name,
   ...(protocol.name === "consumer"
-    ? { "group.remote.assignor": protocol.assignor }
+    ? // Only a debug line tells that the broker lacks this protocol's heartbeat.
+      { "group.remote.assignor": protocol.assignor, debug: "cgrp" }
     : {
         "partition.assignment.strategy": protocol.assignor,
         "session.timeout.ms": protocol.sessionTimeoutMs,
@@ -136,6 +140,8 @@ export const member = ({ groupId, instanceId, protocol, rebalanceTimeoutMs }: Po
     Math.max(3 * statisticsIntervalMs, protocol.name === "classic" ? protocol.sessionTimeoutMs : 0),
     86_400_000
   ),
+  // A request that times out closes its connection, in time to open another within the default session.
+  "socket.timeout.ms": 15_000,
   "statistics.interval.ms": statisticsIntervalMs,
   "topic.metadata.refresh.interval.ms": metadataIntervalMs
 })
