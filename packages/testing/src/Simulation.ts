@@ -16,6 +16,9 @@ import type { TestKafka } from "./TestKafka.ts"
 /** What a simulation takes, and what it gives to the handler and the check. */
 export type { FaultKind, Member, Options, Outcome, Verdict } from "./internal/simulation/options.ts"
 
+/** The kinds of fault that a simulation has unless it names its own. */
+export { defaultFaults } from "./internal/simulation/options.ts"
+
 /** Totals over all runs. */
 export interface Report {
   readonly runs: number

@@ -121,6 +121,34 @@ describe("the checker catches", () => {
   })
 })
 
+describe.each(["Truncated", "Recreated"] as const)("after a log was %s", (_tag) => {
+  const before = [a.start(0), a.handle(0, 1), a.commit(2), [{ _tag, ...at(_tag === "Truncated" ? 1 : 0), end: 2 }]]
+  const reset = (from: number, to: number) => a.own({ _tag: "OffsetReset", from, ...at(to) })
+  const again = [reset(2, 0), a.commit(0), a.handle(0, 1, 2), a.end(3)]
+  it.each<[string, History.History["outOfRange"], Array<History.Rule>, Array<Array<Step>>]>([
+    ["reading it again is right", "earliest", [], again],
+    ["so is a commit in the old log before that", "earliest", [], [a.commit(2), ...again]],
+    ["so is a reset to the end, if asked for", "latest", [], [reset(2, 3), a.end(3)]],
+    ["going on in silence is not", "latest", ["order", "commit-after-work", "all-handled"], [a.handle(2), a.end(3)]],
+    ["nor a reset to the end", "earliest", ["commit-after-work", "all-handled"], [reset(2, 3), a.end(3)]],
+    ["nor any reset", "fail", ["out-of-range"], again],
+    [
+      "nor a reset from the new log",
+      "earliest",
+      ["out-of-range"],
+      [...again.slice(0, 3), reset(3, 0), ...again.slice(2)]
+    ]
+  ])("%s (outOfRange: %s)", (_, outOfRange, rules, steps) =>
+    expect(broken([...before, ...steps], { outOfRange, ordering: "partition" })).toEqual(rules)
+  )
+})
+
+it("a reset in a log that is whole breaks a rule, unless the handler sought that offset", () => {
+  const reset = [a.own({ _tag: "OffsetReset", from: 9, ...at(0) }), a.handle(0, 1, 2), a.end(3)]
+  expect(broken([a.start(0), ...reset], { outOfRange: "earliest" })).toEqual(["out-of-range"])
+  expect(broken([a.start(0), a.own({ _tag: "Seeking", ...at(9) }), ...reset], { outOfRange: "earliest" })).toEqual([])
+})
+
 it("a violation reads as its rule, its cause and a short timeline", () => {
   const offsets = Array.from({ length: 1000 }, (_, offset) => offset)
   const steps = [a.start(0), a.get(0), a.handle(...offsets.slice(1)), a.end(1000)]

@@ -96,7 +96,9 @@ describe.each(Object.entries(mistakes))("a handler that %s", (_, { right, wrong 
         check: (stored) => stored.size === records.length
       })
       expect(report.runs).toBe(100)
-      expect(Object.values(report.faults)).not.toContain(0)
+      expect(Object.entries(report.faults).flatMap(([kind, count]) => (count > 0 ? kind : []))).toEqual(
+        Simulation.defaultFaults
+      )
       expect(report.deliveries).toBeGreaterThan(100 * records.length)
     })
   )

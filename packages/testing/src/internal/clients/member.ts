@@ -92,7 +92,8 @@ export class Member implements GroupClient {
   /** The next offset to handle in a partition that it claims, unless the log has since been cut below that. */
   markOf(log: Log): number | undefined {
     const { cutsSeen, mark } = this.claims.get(Partition.label(log)) ?? {}
-    return mark === undefined || mark > log.end || log.cuts.slice(cutsSeen).some((cut) => cut < mark) ? undefined : mark
+    if (mark === undefined || mark > log.end || mark === this.group.offsets.staleOffset(log)) return undefined
+    return log.cuts.slice(cutsSeen).some((cut) => cut < mark) ? undefined : mark
   }
 
   /** Why a commit would be refused, if it would. */

@@ -64,7 +64,9 @@ export const open = (
     const { cutsSeen, log, place } = read
     const from = place.offset
     if (log.deleted) cluster.topics.log(log)
-    log.check(place, isolation, cutsSeen)
+    if (!log.isReadable) return false
+    const refusal = log.refusal(place, isolation, cutsSeen)
+    if (refusal !== undefined) throw refusal
     read.cutsSeen = log.cuts.length
     const { bytes, entries, next } = log.fetch(from, options.partitionFetchBytes, isolation)
     if (next === from && cutsSeen !== undefined) return false

@@ -1,6 +1,6 @@
 import { Network } from "../network/network.ts"
 import { type Runtime, Signal } from "../runtime.ts"
-import { Group } from "./group.ts"
+import { defaultSessionTimeoutMs, Group } from "./group.ts"
 import { Topics } from "./topics.ts"
 import type { ProducerEpoch } from "./transactions.ts"
 
@@ -12,7 +12,11 @@ export interface Settings {
 }
 
 /** The settings of a cluster that is given none. */
-export const defaults: Settings = { connectTimeoutMs: 30_000, consumerSessionTimeoutMs: 45_000, patienceMs: 1000 }
+export const defaults: Settings = {
+  connectTimeoutMs: 30_000,
+  consumerSessionTimeoutMs: defaultSessionTimeoutMs,
+  patienceMs: 1000
+}
 
 /** All the state of one in-memory cluster. */
 export class Cluster {

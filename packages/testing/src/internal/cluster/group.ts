@@ -45,10 +45,13 @@ interface Cluster {
   readonly settings: { readonly consumerSessionTimeoutMs: number }
 }
 
+/** That of Kafka's clients, and under KIP-848 of its brokers. */
+export const defaultSessionTimeoutMs = 45_000
+
 const defaultProtocol: Protocol = {
   name: "classic",
   assignor: "cooperative-sticky",
-  sessionTimeoutMs: 45_000,
+  sessionTimeoutMs: defaultSessionTimeoutMs,
   heartbeatIntervalMs: 3000
 }
 

@@ -64,6 +64,8 @@ export class Log implements TopicPartition {
   start = 0
   end = 0
   deleted = false
+  /** While false, no fetch is answered, so that a simulation can have a cut log grow before anyone looks. */
+  isReadable = true
   private entries: Array<Entry> = []
   // The first offset of each open transaction, oldest first.
   private readonly open = new Map<Writer, number>()
@@ -124,12 +126,16 @@ export class Log implements TopicPartition {
     return { entries, next: slice.entries[entries.length]!.offset, bytes }
   }
 
-  /** Throws `OutOfRange` unless the place is in this log. A running read also hears of each cut after `cutsSeen`. */
-  check({ offset, previous, topicId }: Place, isolation: Isolation, cutsSeen: number = this.cuts.length): void {
+  /** Why a place is not in this log, if it is not. A running read also hears of each cut after `cutsSeen`. */
+  refusal(
+    { offset, previous, topicId }: Place,
+    isolation: Isolation,
+    cutsSeen: number = this.cuts.length
+  ): KafkaError.KafkaError | undefined {
     if (this.deleted || (topicId ?? this.topicId) !== this.topicId) {
-      throw this.outOfRange(offset, "whose topic was deleted and made again")
+      return this.outOfRange(offset, "whose topic was deleted and made again")
     }
-    if (offset < this.start || offset > this.end) throw this.outOfRange(offset)
+    if (offset < this.start || offset > this.end) return this.outOfRange(offset)
     const entry = previous && this.entries[this.indexOf(previous.offset)]
     const isReplaced =
       entry !== undefined &&
@@ -137,8 +143,9 @@ export class Log implements TopicPartition {
       entry.leaderEpoch !== previous.leaderEpoch &&
       isVisible(entry, isolation)
     if (isReplaced || this.cuts.slice(cutsSeen).some((cut) => cut < offset)) {
-      throw this.outOfRange(offset, "whose log was truncated below that offset and has grown again")
+      return this.outOfRange(offset, "whose log was truncated below that offset and has grown again")
     }
+    return undefined
   }
 
   outOfRange(
@@ -181,6 +188,11 @@ export class Log implements TopicPartition {
 
   electLeader(): void {
     this.leaderEpoch++
+  }
+
+  setReadable(isReadable: boolean): void {
+    this.isReadable = isReadable
+    this.changed()
   }
 
   /** An unclean election: the new leader has nothing from this offset on. */

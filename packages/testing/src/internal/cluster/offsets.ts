@@ -1,3 +1,4 @@
+import { decode } from "@effect-sarama/core/internal/shared/commitMetadata"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { Commit } from "@effect-sarama/core/Port"
 import type { Log } from "./log.ts"
@@ -31,6 +32,12 @@ export class Offsets {
       return
     this.stored.set(written.log, written)
     this.onStored?.(written.commit)
+  }
+
+  /** The committed offset if it belongs to a log that has since been cut, or to an earlier topic of this name. */
+  staleOffset(log: Log): number | undefined {
+    const commit = log.cuts.length === 0 ? undefined : this.stored.get(log)?.commit
+    return commit && log.refusal(decode(commit).place, "read_committed") && commit.offset
   }
 
   /** Drops the offsets of one topic or of all, those of open transactions too. */

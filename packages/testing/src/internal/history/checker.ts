@@ -31,7 +31,13 @@ class Checker {
         break
       case "Sought":
       case "OffsetReset":
+        // A reset to the start of the log passes over nothing.
+        if (entry._tag === "OffsetReset" && this.history.outOfRange === "earliest") break
         this.partition(entry).skippedBelow = Math.max(this.partition(entry).skippedBelow, entry.offset)
+        break
+      case "Truncated":
+      case "Recreated":
+        this.partition(entry).cutsToCome.push(entry.offset)
         break
       case "Opened": {
         const session = this.session(entry)
@@ -74,8 +80,13 @@ class Checker {
         return this.onDelivered(entry)
       case "Seeking":
       case "Sought":
-      case "OffsetReset":
         return this.onSeek(entry)
+      case "OffsetReset":
+        this.onReset(entry)
+        return this.onSeek(entry)
+      case "Truncated":
+      case "Recreated":
+        return this.onCut(entry)
       case "Marked":
         return this.onMarked(entry)
       case "Finished":
@@ -141,7 +152,7 @@ class Checker {
     of.claims.set(member, { session, start: offset, next: offset, runs: 0, delivered: [], marked: 0 })
     of.knownCommits.set(member, of.committed)
     this.requireFinished(of, offset, `${member} started ${label(of)} at ${offset}`)
-    if (offset < of.committed && session.isClean && !of.commitRewinds.allows(offset)) {
+    if (offset < of.committed && session.isClean && !of.commitRewinds.allows(offset) && !of.mayBeReset(of.committed)) {
       const message = `${member} started ${label(of)} at ${offset}, though ${of.committed} was committed.`
       this.report("repeats", message, { of })
     }
@@ -160,7 +171,7 @@ class Checker {
     const claim = of.claims.get(entry.member)
     if (claim === undefined) return
     for (const offset of entry.offsets) {
-      if (offset < claim.next && !of.readRewinds.take(offset)) {
+      if (offset < claim.next && !of.readRewinds.take(offset) && !of.mayBeReset(claim.next)) {
         const message = `${entry.member} got ${label(of)} at ${offset} when nothing below ${claim.next} was due.`
         this.report(offset < claim.start || claim.runs > 1 ? "repeats" : "order", message, { of, offset })
       }
@@ -173,10 +184,32 @@ class Checker {
   private onSeek(entry: Of<"Seeking" | "Sought" | "OffsetReset">): void {
     const of = this.partition(entry)
     of.replayFrom = Math.min(of.replayFrom, entry.offset)
-    of.replayBelow = of.furthest
+    of.replayBelow = Math.max(of.replayBelow, of.furthest)
     if (entry._tag === "Sought") return
+    if (entry._tag === "Seeking") of.seeks.add(entry.offset)
     of.commitRewinds.add(entry.offset)
     of.readRewinds.add(entry.offset)
+  }
+
+  private onReset(entry: Of<"OffsetReset">): void {
+    const { outOfRange } = this.history
+    const { from, member } = entry
+    const of = this.partition(entry)
+    if (outOfRange === "fail") {
+      this.report("out-of-range", `${member} reset ${label(of)}, though outOfRange is "fail".`, { of })
+    } else if (outOfRange !== undefined && from !== undefined && !of.mayBeStale(from) && !of.seeks.has(from)) {
+      this.report("out-of-range", `${member} reset ${label(of)} from ${from}, which was in the log.`, { of })
+    }
+  }
+
+  private onCut(entry: Of<"Truncated" | "Recreated">): void {
+    const of = this.partition(entry)
+    of.cutsToCome.shift()
+    // A place at the cut itself is still in the log, unless the topic is another.
+    of.staleFrom = Math.min(of.staleFrom, entry._tag === "Truncated" ? entry.offset + 1 : 0)
+    of.staleTo = Math.max(of.staleTo, entry.end)
+    of.replayFrom = 0
+    of.replayBelow = Math.max(of.replayBelow, entry.end)
   }
 
   private onMarked({ member, offset, ...place }: Of<"Marked" | "Finished">): void {
@@ -194,7 +227,8 @@ class Checker {
 
   private finish(of: PartitionState, member: string, offset: number): void {
     const overtaken = of.finish(offset)
-    if (overtaken !== undefined) {
+    // A message of the old log may finish after the cut, and is in no order with those of the new one.
+    if (overtaken !== undefined && !of.mayBeStale(offset + 1)) {
       this.report("order", `${member} finished ${label(of)} at ${offset} before ${overtaken}.`, {
         of,
         offset: overtaken
@@ -215,18 +249,20 @@ class Checker {
 
   private onCommit({ offset, ...place }: PartitionOffset, member: string | undefined): void {
     const of = this.partition(place)
-    const floor = member === undefined ? of.committed : (of.knownCommits.get(member) ?? 0)
+    const known = member === undefined ? of.committed : (of.knownCommits.get(member) ?? 0)
     this.requireFinished(of, offset, `${label(of)} was committed at ${offset}`)
-    if (offset < floor && !of.commitRewinds.take(offset)) {
-      this.report("commit-forward", `${label(of)} was committed at ${offset}, after ${floor}.`, { of })
+    if (offset < known && !of.commitRewinds.take(offset) && !of.mayBeReset(known)) {
+      this.report("commit-forward", `${label(of)} was committed at ${offset}, after ${known}.`, { of })
     }
-    of.committed = offset < floor ? offset : Math.max(of.committed, offset)
+    of.committed = offset < known ? offset : Math.max(of.committed, offset)
     if (member !== undefined) of.knownCommits.set(member, offset)
   }
 
   private requireFinished(of: PartitionState, below: number, what: string): void {
     const offset = of.lowestOpen
-    if (offset < below) this.report("commit-after-work", `${what}, while ${offset} was not finished.`, { of, offset })
+    // An offset in the old log vouches only for what both logs have. If the rest is skipped, "all-handled" says so.
+    if (offset < (of.mayBeStale(below) ? of.staleFrom - 1 : below))
+      this.report("commit-after-work", `${what}, while ${offset} was not finished.`, { of, offset })
   }
 
   private conclude(): void {
@@ -234,7 +270,7 @@ class Checker {
     for (const [name, of] of this.partitions) {
       const last = committed.get(name) ?? 0
       const offset = of.lowestOpen
-      if (last < of.committed && !of.commitRewinds.allows(last)) {
+      if (last < of.committed && !of.commitRewinds.allows(last) && !of.mayBeReset(of.committed)) {
         this.report("commit-forward", `${name} ended at ${last}, though ${of.committed} had been committed.`, { of })
       }
       if (last < of.end) this.report("progress", `${name} stayed at ${last}, short of ${of.end}.`, { of, offset: last })
@@ -255,36 +291,27 @@ class Checker {
   }
 
   private member({ member: name }: { readonly member: string }): MemberState {
-    return this.members.get(name) ?? put(this.members, name, new MemberState(name))
+    return this.members.getOrInsertComputed(name, () => new MemberState(name))
   }
 
   private session(entry: { readonly member: string; readonly session: number }): SessionState {
     const member = this.member(entry)
     const { session: id } = entry
-    return (
-      member.sessions.get(id) ??
-      put(member.sessions, id, {
-        member,
-        id,
-        isClean: false,
-        wasDrained: undefined,
-        phase: "opened",
-        claims: 0,
-        hadClaims: false,
-        isClosed: false
-      })
-    )
+    return member.sessions.getOrInsertComputed(id, () => ({
+      member,
+      id,
+      isClean: false,
+      wasDrained: undefined,
+      phase: "opened",
+      claims: 0,
+      hadClaims: false,
+      isClosed: false
+    }))
   }
 
   private partition(of: TopicPartition): PartitionState {
-    const name = label(of)
-    return this.partitions.get(name) ?? put(this.partitions, name, new PartitionState(of, [], undefined))
+    return this.partitions.getOrInsertComputed(label(of), () => new PartitionState(of, [], undefined))
   }
-}
-
-const put = <K, V>(map: Map<K, V>, key: K, value: V): V => {
-  map.set(key, value)
-  return value
 }
 
 export const check = (history: History): ReadonlyArray<Violation> => [...new Checker(history).violations.values()]

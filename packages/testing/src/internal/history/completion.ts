@@ -15,6 +15,8 @@ export class Completion implements TopicPartition {
   readonly partition: number
   /** A seek or a reset has passed over whatever is unfinished below this. */
   skippedBelow = 0
+  /** Where each truncation that is still to come will cut the log. Until then, offsets from there on name other messages. */
+  readonly cutsToCome: Array<number> = []
   private readonly byOffset = new Map<number, Item>()
   private readonly items: Array<Item> = []
   private firstOpen = 0
@@ -40,15 +42,20 @@ export class Completion implements TopicPartition {
   /** The lowest offset that is still to be finished, or Infinity. */
   get lowestOpen(): number {
     while (this.firstOpen < this.items.length && !this.isOpen(this.items[this.firstOpen])) this.firstOpen++
-    return this.items[this.firstOpen]?.offset ?? Infinity
+    const offset = this.items[this.firstOpen]?.offset ?? Infinity
+    return this.isWritten(offset) ? offset : Infinity
   }
 
   /** Gives the offset that this one has overtaken, if any. */
   finish(offset: number): number | undefined {
     const item = this.byOffset.get(offset)
-    if (item === undefined) return undefined
+    if (item === undefined || !this.isWritten(offset)) return undefined
     item.isFinished = true
     return this.isOpen(item.previous) ? item.previous!.offset : undefined
+  }
+
+  private isWritten(offset: number): boolean {
+    return this.cutsToCome.every((cut) => offset < cut)
   }
 
   private isOpen(item: Item | undefined): boolean {

@@ -17,7 +17,9 @@ export type MemberFact =
   | ({ readonly _tag: "Seeking" } & PartitionOffset)
   /** The offset of a mark is the next to handle; that of `Finished` is the message's own. */
   | ({ readonly _tag: "Marked" | "Finished" } & PartitionOffset)
-  | ({ readonly _tag: "Sought" | "OffsetReset" } & PartitionOffset)
+  | ({ readonly _tag: "Sought" } & PartitionOffset)
+  /** `outOfRange` has moved the partition to `offset`, since `from` was not in the log. */
+  | ({ readonly _tag: "OffsetReset"; readonly from?: number | undefined } & PartitionOffset)
   | { readonly _tag: "Committed"; readonly offsets: ReadonlyArray<PartitionOffset> }
   | { readonly _tag: "CommitFailed"; readonly reason: string }
   | {
@@ -35,6 +37,8 @@ export type DriverFact =
   | { readonly _tag: "Crashed" | "Evicted"; readonly member: string }
   /** Offsets as the broker stores them, at that very moment. */
   | { readonly _tag: "Stored"; readonly offsets: ReadonlyArray<PartitionOffset> }
+  /** The log has lost its messages from `offset` up to `end`, by an unclean election or because its topic was made again. */
+  | ({ readonly _tag: "Truncated" | "Recreated"; readonly end: number } & PartitionOffset)
   /** Any other fault or step, for the timeline alone. */
   | { readonly _tag: "Note"; readonly text: string }
 
@@ -50,12 +54,14 @@ export interface Produced extends PartitionOffset {
 export interface History {
   /** In the order of time. */
   readonly entries: ReadonlyArray<Entry>
-  /** In any order. */
+  /** In any order, and without those that a truncation or a new topic has lost. */
   readonly produced: ReadonlyArray<Produced>
   /** The group's offsets at the end. */
   readonly committed: ReadonlyArray<PartitionOffset>
   /** Which messages must finish in order; by default `"none"`, which checks only the order of deliveries. */
   readonly ordering?: "partition" | "key" | "none" | undefined
+  /** The group's option, to have its resets checked. Leave it out if retention may delete unread messages. */
+  readonly outOfRange?: "fail" | "earliest" | "latest" | undefined
 }
 
 /** What each rule says. */
@@ -67,6 +73,7 @@ export const rules = {
   "one-owner": "a partition has one owner at a time in clean hand-overs",
   "setup-cleanup": "each setup gets one cleanup, after its claims",
   repeats: "only a crash, an eviction, a retry, a seek or an unclean hand-over repeats, and from the last commit on",
+  "out-of-range": "an offset is reset only if it is not in the log, and only as outOfRange says",
   progress: "every partition moves again once the faults stop"
 } as const
 

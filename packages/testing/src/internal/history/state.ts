@@ -73,4 +73,18 @@ export class PartitionState extends Completion {
   /** The offsets that seeks may have brought back. */
   replayFrom = Infinity
   replayBelow = 0
+  /** The offsets, both included, at which a member may still be in a log that has been cut. */
+  staleFrom = Infinity
+  staleTo = -1
+  /** The offsets that handlers have asked for, which need not be in the log. */
+  readonly seeks = new Set<number>()
+
+  mayBeStale(offset: number): boolean {
+    return offset >= this.staleFrom && offset <= this.staleTo
+  }
+
+  /** Whether a member at this offset may be sent back because the log was cut; it may have fetched further ahead. */
+  mayBeReset(offset: number): boolean {
+    return offset <= this.staleTo
+  }
 }

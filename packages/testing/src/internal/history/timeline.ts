@@ -35,7 +35,7 @@ export const excerpt = (entries: ReadonlyArray<Entry>, end: number, { member, of
       const offsets = entry.offsets.filter(isOurs)
       return offsets.length > 0 ? { ...entry, offsets } : undefined
     }
-    if (of === undefined) return entry.member === member ? entry : undefined
+    if (of === undefined) return "member" in entry && entry.member === member ? entry : undefined
     if (entry._tag === "SetUp" || entry._tag === "Reading" || entry._tag === "ClaimEnded") return undefined
     if ("topic" in entry) return isOurs(entry) ? entry : undefined
     return !("session" in entry) || sessions.has(keyOf(entry)) ? entry : undefined
@@ -80,8 +80,13 @@ const describe = (entry: Entry): string => {
     case "Seeking":
       return `seeks in ${Partition.label(entry)}`
     case "Sought":
-    case "OffsetReset":
       return `goes on from ${place(entry)}`
+    case "OffsetReset":
+      return `is out of range, and goes on from ${place(entry)}`
+    case "Truncated":
+      return `an unclean election cuts ${place(entry)}, from an end of ${entry.end}`
+    case "Recreated":
+      return `${Partition.label(entry)} is made again, from an end of ${entry.end}`
     case "Committed":
       return `has committed ${entry.offsets.map(place).join(", ")}`
     case "Stored":

@@ -7,6 +7,7 @@ import * as References from "effect/References"
 import { TestKafka } from "../../TestKafka.ts"
 import { portForTestData } from "../clients/port.ts"
 import { Cluster, defaults } from "../cluster/cluster.ts"
+import type { Log } from "../cluster/log.ts"
 import * as Controls from "../controls/controls.ts"
 import type { Runtime } from "../runtime.ts"
 import { SeededRandom } from "./random.ts"
@@ -22,6 +23,8 @@ export interface Environment {
   readonly loop: Loop
   readonly journal: Journal
   readonly cluster: Cluster
+  /** The partitions that the group reads. */
+  readonly logs: ReadonlyArray<Log>
   /** How the members run. */
   readonly pace: Pace
   /** For fibers outside the members, whose `Kafka` meets no faults when it produces. */
@@ -48,6 +51,13 @@ const runtimeOf = (loop: Loop, random: SeededRandom, latencyMs: number): Runtime
   }
 }
 
+/** Every record is to be handled, so a group that would skip or refuse a new topic is given offsets in it. */
+export const startAtZero = ({ cluster, settings }: Environment, logs: ReadonlyArray<Log>): void => {
+  const { groupId, initialOffset = "earliest" } = settings.group
+  if (initialOffset === "earliest") return
+  cluster.group(groupId).commit(logs.map(({ partition, topic }) => ({ topic, partition, offset: 0, metadata: "" })))
+}
+
 export const makeEnvironment = (settings: Settings, seed: number, outer: Context.Context<never>): Environment => {
   const random = new SeededRandom(seed)
   const loop = new Loop()
@@ -69,6 +79,7 @@ export const makeEnvironment = (settings: Settings, seed: number, outer: Context
     loop,
     journal,
     cluster,
+    logs: settings.subscribed.flatMap((topic) => cluster.topics.get(topic).logs),
     pace: {
       pauseMs: random.pick([3, 40, 300, 300]),
       pauseEvery: random.pick([2, 5, 12]),

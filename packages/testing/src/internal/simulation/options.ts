@@ -9,10 +9,16 @@ import type * as Layer from "effect/Layer"
 import type { TestRecord } from "../controls/service.ts"
 import type * as History from "../history/entries.ts"
 
-export const faultKinds = ["join", "leave", "crash", "evict", "rebalance", "commit", "request", "outage"] as const
+/** The kinds of fault that a simulation has unless it names its own. */
+export const defaultFaults = ["join", "leave", "crash", "evict", "rebalance", "commit", "request", "outage"] as const
+
+/** The kinds of fault that change a log. */
+export const logFaults = ["election", "truncate", "recreate"] as const
+
+export const faultKinds: ReadonlyArray<FaultKind> = [...defaultFaults, ...logFaults]
 
 /** A kind of fault. */
-export type FaultKind = (typeof faultKinds)[number]
+export type FaultKind = (typeof defaultFaults | typeof logFaults)[number]
 
 /** The member that a handler is made for. */
 export interface Member {
@@ -22,7 +28,7 @@ export interface Member {
 
 /** What a run has left, once its members have stopped. */
 export interface Outcome {
-  /** What the group had to handle, by topic, partition and offset. */
+  /** What the group had to handle, by topic, partition and offset: what the logs hold at the end. */
   readonly messages: ReadonlyArray<Message>
   readonly committed: ReadonlyArray<PartitionOffset>
   readonly entries: ReadonlyArray<History.Entry>
@@ -58,7 +64,7 @@ export interface Options<State, SharedServices, SharedNeeds, OwnServices, OwnNee
   readonly staticMembers?: boolean | undefined
   /** How many start; 3 by default. Joins add up to two. */
   readonly members?: number | undefined
-  /** All kinds by default. */
+  /** `defaultFaults` by default, which leave the logs whole. */
   readonly faults?: Iterable<FaultKind> | undefined
   /** Which messages must be `finished` in order; `"none"` by default. */
   readonly ordering?: History.History["ordering"]

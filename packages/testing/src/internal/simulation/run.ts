@@ -1,3 +1,4 @@
+import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Kafka } from "@effect-sarama/core/Kafka"
 import type * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
@@ -13,10 +14,10 @@ import { excerpt } from "../history/timeline.ts"
 import { backlog } from "../controls/waiting.ts"
 import { Deployment } from "./deployment.ts"
 import type { Deadlock } from "./loop.ts"
-import type { FaultKind, Outcome } from "./options.ts"
+import { type FaultKind, logFaults, type Outcome } from "./options.ts"
 import type { Settings } from "./settings.ts"
 import { FaultInjector } from "./faultInjector.ts"
-import { makeEnvironment, type Environment } from "./environment.ts"
+import { makeEnvironment, startAtZero, type Environment } from "./environment.ts"
 
 /** What went wrong in a run. */
 export interface Finding {
@@ -86,18 +87,10 @@ class Run {
     return { ...this.finding(rule, `${what}: ${Cause.prettyErrors(failure).map(String).join("; ")}`, member), cause }
   }
 
-  private get logs() {
-    const { cluster, settings } = this.env
-    return settings.subscribed.flatMap((topic) => cluster.topics.get(topic).logs)
-  }
-
   private prepareGroup(): void {
-    const { cluster, journal, settings } = this.env
+    const { cluster, journal, logs, settings } = this.env
     const group = cluster.group(settings.group.groupId)
-    // Every record is to be handled, so a group that would skip or refuse a new topic has run before.
-    if ((settings.group.initialOffset ?? "earliest") !== "earliest") {
-      group.commit(this.logs.map(({ partition, topic }) => ({ topic, partition, offset: 0, metadata: "" })))
-    }
+    startAtZero(this.env, logs)
     group.offsets.onStored = ({ offset, partition, topic }) =>
       journal.add({ _tag: "Stored", offsets: [{ topic, partition, offset }] })
   }
@@ -115,14 +108,12 @@ class Run {
       return false
     })
     const isLeft = (): boolean => {
-      const committed = new Map(
-        cluster
-          .group(groupId)
-          .offsets.list()
-          .map((at) => [Partition.label(at), at.offset])
-      )
-      return this.logs.some(
-        (log) => log.slice(committed.get(Partition.label(log)) ?? 0, 1, "read_committed").entries.length > 0
+      const { offsets } = cluster.group(groupId)
+      const committed = new Map(offsets.list().map((at) => [Partition.label(at), at.offset]))
+      return this.env.logs.some(
+        (log) =>
+          offsets.staleOffset(log) !== undefined ||
+          log.slice(committed.get(Partition.label(log)) ?? 0, 1, "read_committed").entries.length > 0
       )
     }
     // Marks alone would let the next round's fresh members cover for one that can no longer commit.
@@ -160,7 +151,11 @@ class Run {
         offset,
         key: key?.toString("latin1")
       }))
-      const [violation] = History.check({ entries, produced, committed, ordering: settings.ordering })
+      const { faults, group, ordering } = settings
+      const outOfRange = logFaults.some((kind) => faults.includes(kind))
+        ? Check.oneOf("outOfRange", group.outOfRange ?? "fail", ["fail", "earliest", "latest"])
+        : undefined
+      const [violation] = History.check({ entries, produced, committed, ordering, outOfRange })
       if (violation !== undefined) {
         return { rule: violation.rule, reason: violation.message, timeline: violation.timeline, cause: undefined }
       }

@@ -6,8 +6,9 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import type { History } from "../history/entries.ts"
+import { defaultSessionTimeoutMs } from "../cluster/group.ts"
 import { topicsOf } from "../cluster/topics.ts"
-import { type FaultKind, faultKinds, type Member, type Options, type Outcome } from "./options.ts"
+import { defaultFaults, type FaultKind, faultKinds, type Member, type Options, type Outcome } from "./options.ts"
 
 type AnyLayer = Layer.Layer<never, unknown>
 
@@ -34,6 +35,7 @@ export interface Settings {
   readonly patienceMs: number
   /** How long a pause must be to see an automatic commit, as far as it can be without exhausting a timeout. */
   readonly autoCommitMs: number
+  readonly sessionTimeoutMs: number
   /** How long a group may go without progress before that is a violation. */
   readonly quietMs: number
 }
@@ -105,7 +107,7 @@ const quietMsOf = (group: ConsumerGroup.Options): number => {
 
 export const settingsOf = (options: AnyOptions): Settings => {
   Check.options("Simulation options", options, names)
-  const { check = () => {}, faults = faultKinds, handler, logs = false, members = 3, onFailure = "fail" } = options
+  const { check = () => {}, faults = defaultFaults, handler, logs = false, members = 3, onFailure = "fail" } = options
   const { ordering = "none", patience = "3 seconds", runs = 100, seed = 1, state = () => undefined } = options
   const { staticMembers = false } = options
   const topics = topicsOf(options.topics)
@@ -135,6 +137,7 @@ export const settingsOf = (options: AnyOptions): Settings => {
     logs: Check.flag("logs", logs),
     patienceMs: Check.millis("patience", patience, 1),
     autoCommitMs: Math.min(Check.millis("autoCommit", group.autoCommit || 1000, 1), 5000),
+    sessionTimeoutMs: Check.millis("sessionTimeout", group.sessionTimeout ?? defaultSessionTimeoutMs, 1),
     quietMs: quietMsOf(group)
   }
 }
