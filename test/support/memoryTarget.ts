@@ -1,8 +1,8 @@
 import { TestKafka } from "@effect-sarama/testing"
 import type { Target } from "./harness.ts"
 
-/** The in-memory cluster, with the session timeout of the test broker. */
+/** The in-memory cluster, with the session timeouts of the test broker. */
 export const memory = {
-  layer: TestKafka.layer({ consumerSessionTimeout: "6 seconds" }),
+  layer: TestKafka.layer({ consumerSessionTimeout: "6 seconds", minSessionTimeout: "1 second" }),
   evict: (groupId, memberId) => TestKafka.TestKafka.use((kafka) => kafka.evict(groupId, memberId))
 } satisfies Target

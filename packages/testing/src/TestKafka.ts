@@ -10,6 +10,7 @@ import type * as Scope from "effect/Scope"
 import { portOf } from "./internal/clients/port.ts"
 import { Cluster, defaults } from "./internal/cluster/cluster.ts"
 import { topicsOf } from "./internal/cluster/topics.ts"
+import * as Assertions from "./internal/controls/assertions.ts"
 import * as Controls from "./internal/controls/controls.ts"
 import type { Service } from "./internal/controls/service.ts"
 import * as Runtime from "./internal/runtime.ts"
@@ -39,21 +40,21 @@ export interface Options {
   readonly connectTimeout?: Duration.Input | undefined
   /** The session timeout under KIP-848, which the broker sets; 45 seconds by default. */
   readonly consumerSessionTimeout?: Duration.Input | undefined
+  /** The shortest `sessionTimeout` that a member may ask for; 6 seconds by default, as on a broker. */
+  readonly minSessionTimeout?: Duration.Input | undefined
   /** How long, in real time, a wait gives a member to turn up before it fails; 1 second by default. */
   readonly patience?: Duration.Input | undefined
 }
 
 const build = (runtime: Runtime.Runtime, options: Options): Cluster => {
-  Check.options("TestKafka options", options, ["topics", "connectTimeout", "consumerSessionTimeout", "patience"])
-  const cluster = new Cluster(runtime, {
-    connectTimeoutMs: Check.millis("connectTimeout", options.connectTimeout ?? defaults.connectTimeoutMs, 1),
-    consumerSessionTimeoutMs: Check.millis(
-      "consumerSessionTimeout",
-      options.consumerSessionTimeout ?? defaults.consumerSessionTimeoutMs,
-      1
-    ),
-    patienceMs: Check.millis("patience", options.patience ?? defaults.patienceMs, 1, Infinity)
-  })
+  const durations = ["connectTimeout", "consumerSessionTimeout", "minSessionTimeout", "patience"] as const
+  Check.options("TestKafka options", options, ["topics", ...durations])
+  const settings = { ...defaults }
+  for (const name of durations) {
+    const max = name === "patience" ? Infinity : undefined
+    settings[`${name}Ms`] = Check.millis(name, options[name] ?? defaults[`${name}Ms`], 1, max)
+  }
+  const cluster = new Cluster(runtime, settings)
   for (const [name, partitions] of topicsOf(options.topics ?? {})) cluster.topics.create({ name, partitions })
   return cluster
 }
@@ -62,7 +63,11 @@ const make = (options: Options): Effect.Effect<Context.Context<Kafka | TestKafka
   Effect.gen(function* () {
     const runtime = yield* Runtime.make
     const cluster = yield* Check.run(() => build(runtime, options))
-    return Context.make(Kafka, portOf(cluster)).pipe(Context.add(TestKafka, Controls.make(cluster)))
+    const noteTest = yield* Assertions.watch(cluster)
+    const controls = Controls.make(cluster)
+    // Merged layers are built in fibers of their own; then the test is known by its records.
+    const produce: Service["produce"] = (...args) => Effect.andThen(noteTest, controls.produce(...args))
+    return Context.make(Kafka, portOf(cluster)).pipe(Context.add(TestKafka, { ...controls, produce }))
   })
 
 /** Provides `Kafka` and `TestKafka` for a new cluster, which keeps time by the Clock that the layer is built with. */

@@ -4,6 +4,7 @@ import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Queue from "effect/Queue"
+import * as Schedule from "effect/Schedule"
 import * as Scope from "effect/Scope"
 
 export const classic = (assignor: "cooperative-sticky" | "range" | "roundrobin", sessionTimeoutMs = 10_000) =>
@@ -15,6 +16,9 @@ export const protocols = [classic("range"), classic("roundrobin"), classic("coop
 
 /** Lets everything happen that needs no time. */
 export const settle = Effect.repeat(Effect.yieldNow, { times: 40 })
+
+export const until = (condition: () => boolean) =>
+  Effect.repeat(Effect.sync(condition), { until: (holds) => holds, schedule: Schedule.spaced(10) })
 
 export const reasonOf = <A, R>(effect: Effect.Effect<A, KafkaError, R>) =>
   Effect.map(Effect.flip(effect), (error) => error.reason._tag)

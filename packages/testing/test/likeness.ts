@@ -4,13 +4,9 @@ import { expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import type * as Layer from "effect/Layer"
-import * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
 import { randomUUID } from "node:crypto"
-import { at, classic, join, kip848, openAdmin, openProducer, readAll, reasonOf, record } from "./clients.ts"
-
-const until = (condition: () => boolean) =>
-  Effect.repeat(Effect.sync(condition), { until: (holds) => holds, schedule: Schedule.spaced(10) })
+import { at, classic, join, kip848, openAdmin, openProducer, readAll, reasonOf, record, until } from "./clients.ts"
 
 const transactional = (id: string, timeoutMs = 30_000) =>
   openProducer({ transaction: { id, timeoutMs }, deliveryTimeoutMs: timeoutMs })

@@ -13,7 +13,10 @@ export type Cancel = () => void
 export interface Runtime {
   /** Whether time passes only when a test says so. */
   readonly isVirtual: boolean
+  /** The wall clock, for timestamps. */
   readonly now: () => number
+  /** Monotonic milliseconds, for durations. */
+  readonly elapsed: () => number
   /** Runs a task in a later turn, so that no fiber resumes in the middle of a change of state. */
   readonly defer: (task: () => void) => void
   readonly after: (ms: number, task: () => void) => Cancel
@@ -36,6 +39,7 @@ export const make: Effect.Effect<Runtime, never, Scope.Scope> = Effect.gen(funct
   return {
     isVirtual: "adjust" in clock,
     now: () => clock.currentTimeMillisUnsafe(),
+    elapsed: () => Number(clock.monotonicTimeNanosUnsafe() / 1_000_000n),
     defer: (task) => dispatcher.scheduleTask(task, 0),
     after: (ms, task) => {
       if (closed) return () => {}

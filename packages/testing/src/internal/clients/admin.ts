@@ -1,17 +1,10 @@
-import * as KafkaError from "@effect-sarama/core/KafkaError"
+import { Code, fromCode } from "@effect-sarama/core/internal/shared/brokerErrors"
 import * as Partition from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import type { Cluster } from "../cluster/cluster.ts"
 import { closedClient, Connection } from "../network/network.ts"
 import type { Kind } from "../network/requests.ts"
-
-/** Deletes the messages before each offset, or none if one is past the end of its log. */
-export const deleteRecords = (cluster: Cluster, before: ReadonlyArray<Partition.PartitionOffset>): void => {
-  const cuts = before.map((cut) => ({ log: cluster.topics.log(cut), offset: cut.offset }))
-  for (const { log, offset } of cuts) if (offset > log.end) throw log.outOfRange(offset)
-  for (const { log, offset } of cuts) log.deleteBefore(offset)
-}
 
 /** Opens an admin client. */
 export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly close: () => void } => {
@@ -23,12 +16,9 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
       closed ? Effect.fail(closedClient()) : new Connection(cluster.network).request(kind, perform)
     )
 
-  const requireEmpty = (groupId: string, before: string) => {
+  const requireEmpty = (groupId: string, action: string) => {
     if ((groups.get(groupId)?.members.size ?? 0) === 0) return
-    throw KafkaError.make({
-      _tag: "GroupNotEmpty",
-      message: `Group ${groupId} has members. Stop them before ${before}.`
-    })
+    throw fromCode(Code.nonEmptyGroup, { action: `${action} group ${groupId}` }, "it has members")
   }
 
   const more = {
@@ -41,7 +31,7 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
       }),
     deleteGroup: (groupId: string) =>
       request("admin", () => {
-        requireEmpty(groupId, "deleting it")
+        requireEmpty(groupId, "delete")
         groups.get(groupId)?.delete()
       })
   }
@@ -53,7 +43,7 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
     createTopic: (spec) => request("admin", () => topics.create(spec)),
     deleteTopic: (topic) => request("admin", () => topics.delete(topic)),
     growTopic: (topic, partitions) => request("admin", () => topics.grow(topic, partitions)),
-    deleteRecords: (before) => request("admin", () => deleteRecords(cluster, before)),
+    deleteRecords: (before) => request("admin", () => topics.deleteRecords(before)),
     listOffsets: (partitions, at, isolation) =>
       request("lookup", () =>
         partitions.map((of) => {
@@ -88,7 +78,7 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
       ),
     setOffsets: (groupId, offsets) =>
       request("admin", () => {
-        requireEmpty(groupId, "setting its offsets")
+        requireEmpty(groupId, "set the offsets of")
         cluster.group(groupId).commit(offsets)
       })
   }

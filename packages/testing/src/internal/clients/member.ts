@@ -1,6 +1,7 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type { Cluster } from "../cluster/cluster.ts"
 import { type Group, partitionsOf, type GroupClient } from "../cluster/group.ts"
@@ -47,6 +48,25 @@ export class Member implements GroupClient {
       "heartbeat",
       protocol.name === "classic" ? protocol.heartbeatIntervalMs : consumerHeartbeatIntervalMs
     )
+    const progress = {
+      settled: (settled: boolean) => {
+        this.settled = settled
+        cluster.changes.notify()
+      },
+      failed: (cause: Cause.Cause<unknown>) => {
+        this.group.failure = Cause.combine(this.group.failure ?? Cause.empty, cause)
+        cluster.onFailure?.(this.group, this)
+        cluster.changes.notify()
+      },
+      marked: (of: Partition.TopicPartition, next: number) => {
+        const claim = this.claims.get(Partition.label(of))
+        if (claim === undefined) return
+        claim.mark = next
+        claim.cutsSeen = claim.log.cuts.length
+        cluster.marks++
+        if (next >= claim.log.limit("read_committed")) cluster.changes.notify()
+      }
+    }
     this.port = {
       next: this.signal.poll(() => this.take()),
       commit: (offsets) =>
@@ -63,21 +83,9 @@ export class Member implements GroupClient {
           })
         }),
       membership: this,
-      progress: {
-        settled: (settled) => {
-          this.settled = settled
-          cluster.changes.notify()
-        },
-        marked: (of, next) => {
-          const claim = this.claims.get(Partition.label(of))
-          if (claim === undefined) return
-          claim.mark = next
-          claim.cutsSeen = claim.log.cuts.length
-          cluster.marks++
-          if (next >= claim.log.limit("read_committed")) cluster.changes.notify()
-        }
-      }
+      progress
     }
+    this.group.failure = undefined
     this.group.running.add(this)
     cluster.network.watchers.add(this.networkChanged)
     this.heartbeats.send()

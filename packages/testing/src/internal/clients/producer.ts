@@ -1,35 +1,25 @@
 import * as Check from "@effect-sarama/core/internal/shared/check"
+import { partitionOf } from "@effect-sarama/core/internal/shared/partitioners"
+import { type Refused, refusedRecords } from "@effect-sarama/core/internal/shared/refusedRecords"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { PartitionOffset } from "@effect-sarama/core/Partition"
 import type * as Port from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import type { Cluster } from "../cluster/cluster.ts"
-import { copy, type Log, sizeOf } from "../cluster/log.ts"
+import { copy, type Log } from "../cluster/log.ts"
 import { Member } from "./member.ts"
 import { Connection, type Network } from "../network/network.ts"
-import { partitionOf } from "@effect-sarama/core/internal/shared/partitioners"
+import { refusalOf } from "../cluster/topicConfig.ts"
 import { Transaction, ProducerEpoch } from "../cluster/transactions.ts"
 
-// The broker's default for max.message.bytes.
-const defaultMaxMessageBytes = 1_048_588
-
-const place = (cluster: Cluster, options: Port.ProducerOptions, record: Port.OutgoingRecord): Log => {
-  const topic = cluster.topics.get(record.topic)
-  const limit = Number(topic.config["max.message.bytes"] ?? defaultMaxMessageBytes)
-  // The broker measures after compression, which is not modelled.
-  if (options.compression === "none" && sizeOf(record) > limit) {
-    const message = `The record is larger than the ${limit} bytes that topic ${record.topic} takes. Raise its max.message.bytes.`
-    throw KafkaError.make({ _tag: "InvalidRecord", field: "value", message })
-  }
-  if (record.key === null && topic.config["cleanup.policy"]?.includes("compact")) {
-    const message = `Topic ${record.topic} is compacted, so each record needs a key.`
-    throw KafkaError.make({ _tag: "InvalidRecord", field: "key", message })
-  }
+const logFor = ({ topics }: Cluster, partitioner: Port.Partitioner, record: Port.OutgoingRecord): Log => {
+  const topic = topics.get(record.topic)
   const count = topic.logs.length
-  const partition = record.partition ?? partitionOf(options.partitioner, record.key, count) ?? topic.keyless++ % count
-  return topic.logs[partition] ?? cluster.topics.log({ topic: record.topic, partition })
+  const partition = record.partition ?? partitionOf(partitioner, record.key, count) ?? topic.keyless++ % count
+  return topic.logs[partition] ?? topics.log({ topic: record.topic, partition })
 }
 
+/** Writes each record that its topic takes, and then throws if any was refused. */
 const write = (
   cluster: Cluster,
   options: Port.ProducerOptions,
@@ -37,14 +27,20 @@ const write = (
   transaction: Transaction | undefined
 ): Array<PartitionOffset> => {
   const now = cluster.runtime.now()
-  const logs = records.map((record) => place(cluster, options, record))
-  return records.map((record, at) => {
-    const log = logs[at]!
-    const stamps = cluster.topics.get(log.topic).config["message.timestamp.type"] === "LogAppendTime"
+  const written: Array<PartitionOffset> = []
+  const refused: Array<Refused> = []
+  for (const [index, record] of records.entries()) {
+    const log = logFor(cluster, options.partitioner, record)
+    const { config } = cluster.topics.get(log.topic)
+    const error = refusalOf(config, record, options.compression, now)
     transaction?.addLog(log)
-    const offset = log.append(record, stamps ? now : (record.timestamp ?? now), transaction)
-    return { topic: log.topic, partition: log.partition, offset }
-  })
+    if (error === undefined) {
+      const offset = log.append(record, config.usesAppendTime ? now : (record.timestamp ?? now), transaction)
+      written.push({ topic: log.topic, partition: log.partition, offset })
+    } else refused.push({ index, error })
+  }
+  if (refused.length > 0) throw refusedRecords(refused, records.length, transaction !== undefined)
+  return written
 }
 
 /** Opens a producer. Closing it leaves an open transaction to its time-out, or to the next producer with its id. */

@@ -1,6 +1,6 @@
 import { Network } from "../network/network.ts"
 import { type Runtime, Signal } from "../runtime.ts"
-import { defaultSessionTimeoutMs, Group } from "./group.ts"
+import { defaultSessionTimeoutMs, Group, type GroupClient } from "./group.ts"
 import { Topics } from "./topics.ts"
 import type { ProducerEpoch } from "./transactions.ts"
 
@@ -8,6 +8,7 @@ import type { ProducerEpoch } from "./transactions.ts"
 export interface Settings {
   readonly connectTimeoutMs: number
   readonly consumerSessionTimeoutMs: number
+  readonly minSessionTimeoutMs: number
   readonly patienceMs: number
 }
 
@@ -15,6 +16,7 @@ export interface Settings {
 export const defaults: Settings = {
   connectTimeoutMs: 30_000,
   consumerSessionTimeoutMs: defaultSessionTimeoutMs,
+  minSessionTimeoutMs: 6000,
   patienceMs: 1000
 }
 
@@ -31,6 +33,8 @@ export class Cluster {
   readonly changes: Signal
   /** How many times a mark has moved. */
   marks = 0
+  /** Hears that a member's handler has failed. */
+  onFailure: ((group: Group, member: GroupClient) => void) | undefined
   private readonly named = new Map<string, number>()
 
   constructor(runtime: Runtime, settings: Settings) {

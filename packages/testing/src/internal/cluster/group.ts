@@ -1,9 +1,11 @@
-import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { GroupDetails } from "@effect-sarama/core/Admin"
 import { isEager, type Commit, type MemberOptions, type Protocol } from "@effect-sarama/core/Port"
 import { assignors } from "@effect-sarama/core/internal/shared/assignors"
-import type { Network } from "../network/network.ts"
+import { Code, fromCode } from "@effect-sarama/core/internal/shared/brokerErrors"
+import type * as Cause from "effect/Cause"
+import { eachOnItsOwn, type Network } from "../network/network.ts"
 import type { Log } from "./log.ts"
 import { Offsets, type Written } from "./offsets.ts"
 import { type Cancel, coalesced, type Runtime, type Signal } from "../runtime.ts"
@@ -42,7 +44,7 @@ interface Cluster {
   readonly network: Network
   readonly topics: Topics
   readonly changes: Signal
-  readonly settings: { readonly consumerSessionTimeoutMs: number }
+  readonly settings: { readonly consumerSessionTimeoutMs: number; readonly minSessionTimeoutMs: number }
 }
 
 /** That of Kafka's clients, and under KIP-848 of its brokers. */
@@ -55,8 +57,8 @@ const defaultProtocol: Protocol = {
   heartbeatIntervalMs: 3000
 }
 
-// The broker's default for offset.metadata.max.bytes.
-const maxMetadataLength = 4096
+// The broker's default for group.max.session.timeout.ms.
+const maxSessionTimeoutMs = 1_800_000
 
 /** Copies of the partitions' names, in order. */
 export const partitionsOf = (logs: Iterable<Log>): Array<Partition.TopicPartition> =>
@@ -74,6 +76,8 @@ export class Group {
   protocol: Protocol = defaultProtocol
   /** False until a member joins or an offset is written, and again once the group is deleted. */
   exists = false
+  /** What a handler has failed with, if one has since the latest member started. */
+  failure: Cause.Cause<unknown> | undefined
   private readonly cluster: Cluster
   private readonly taken = new Set<Log>()
   private readonly wake: () => void
@@ -106,12 +110,17 @@ export class Group {
     const protocol = client.options?.protocol
     const holder = this.holderOfInstanceId(client)
     if (protocol?.name === "classic") {
+      const { minSessionTimeoutMs: min } = this.cluster.settings
+      if (protocol.sessionTimeoutMs < min || protocol.sessionTimeoutMs > maxSessionTimeoutMs) {
+        const why = `a session timeout must be from ${min} ms (minSessionTimeout of TestKafka.layer) to 30 minutes`
+        return this.refuse(client, Code.invalidSessionTimeout, why)
+      }
       const other = this.protocols(holder).find(
         ({ assignor, name }) => name === "classic" && assignor !== protocol.assignor
       )
       if (other !== undefined) {
-        const message = `Group ${this.id} uses the assignor "${other.assignor}", but this member asks for "${protocol.assignor}". Give all members the same.`
-        return client.refused(KafkaError.make({ _tag: "AssignorMismatch", message }))
+        const why = `it uses the assignor "${other.assignor}", but this member asks for "${protocol.assignor}"`
+        return this.refuse(client, Code.inconsistentGroupProtocol, why)
       }
     } else if (holder !== undefined && holder.silence?.why !== "away") return this.queue(client)
     if (holder !== undefined) return this.replace(holder, client)
@@ -152,7 +161,7 @@ export class Group {
     const timeout = this.sessionTimeoutMs(client)
     member.silence = {
       why,
-      expiresAt: runtime.now() + timeout,
+      expiresAt: runtime.elapsed() + timeout,
       cancel: runtime.after(timeout, () => this.remove(client))
     }
     this.schedule()
@@ -171,19 +180,16 @@ export class Group {
     if (now.length !== this.subscribed.length || now.some((log, at) => log !== this.subscribed[at])) this.invalidate()
   }
 
-  /** Writes offsets that count once they are settled; it writes none if one is refused. */
-  propose(commits: ReadonlyArray<Commit>): Array<Written> {
-    const logs = commits.map((commit) => {
-      if (commit.metadata.length <= maxMetadataLength) return this.cluster.topics.log(commit)
-      const message = `The metadata for ${Partition.label(commit)} is longer than the broker's limit of ${maxMetadataLength} characters.`
-      throw KafkaError.make({ _tag: "InvalidConfig", field: "metadata", message })
-    })
+  /** Writes an offset that counts once it is settled. */
+  propose(commit: Commit): Written {
+    const written = this.offsets.propose(this.cluster.topics.log(commit), commit)
     this.exists = true
-    return commits.map((commit, at) => this.offsets.propose(logs[at]!, commit))
+    return written
   }
 
+  /** As on a broker, an offset that is refused does not keep the others from being stored. */
   commit(commits: ReadonlyArray<Commit>): void {
-    for (const written of this.propose(commits)) this.offsets.settle(written, true)
+    eachOnItsOwn(commits, (commit) => this.offsets.settle(this.propose(commit), true))
   }
 
   delete(): void {
@@ -241,15 +247,18 @@ export class Group {
     return [...this.members.values()].find((member) => member.client.options?.instanceId === instanceId)
   }
 
-  private duplicate(client: GroupClient): KafkaError.KafkaError {
-    const message = `Another member of group ${this.id} has instanceId ${client.options?.instanceId}. Give each member its own.`
-    return KafkaError.make({ _tag: "Fenced", message })
+  private refuse(client: GroupClient, code: number, why: string): void {
+    client.refused(fromCode(code, { action: `take part in group ${this.id}` }, why))
+  }
+
+  private refuseAsDuplicate(client: GroupClient): void {
+    this.refuse(client, Code.fencedInstanceId, `another member has instanceId ${client.options?.instanceId}`)
   }
 
   private queue(client: GroupClient): void {
     const giveUp = () => {
       this.admitQueued()
-      if (this.queued.delete(client)) client.refused(this.duplicate(client))
+      if (this.queued.delete(client)) this.refuseAsDuplicate(client)
     }
     this.queued.set(client, this.cluster.runtime.after(this.sessionTimeoutMs(client), giveUp))
   }
@@ -272,7 +281,7 @@ export class Group {
   private replace(member: MemberState, client: GroupClient): void {
     const previous = member.client
     this.drop(member)
-    previous.refused(this.duplicate(client))
+    this.refuseAsDuplicate(previous)
     member.client = client
     member.assignment = "joining"
     member.mustRevokeAll = false

@@ -1,4 +1,5 @@
 import * as Check from "@effect-sarama/core/internal/shared/check"
+import { nullHeaderValue } from "@effect-sarama/core/internal/shared/nullHeaderValue"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Isolation, Message } from "@effect-sarama/core/Message"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
@@ -28,21 +29,23 @@ export interface Slice {
   readonly bytes: number
 }
 
-// About what the lengths and deltas of a record take on the wire.
-const framingBytes = 12
+// Lengths are zigzag varints, and -1 stands for null.
+const varintBytes = (length: number): number => Math.ceil((33 - Math.clz32(length)) / 7)
+const withLength = (length = 0): number => varintBytes(length) + length
 
-/** The size of a record. */
-export const sizeOf = (content: Content): number => {
-  let bytes = framingBytes + (content.key?.length ?? 0) + (content.value?.length ?? 0)
-  for (const [name, value] of content.headers) bytes += Buffer.byteLength(name) + value.length
-  return bytes
+/** The size of a record on the wire, as the first of its batch. */
+export const sizeOf = ({ headers, key, value }: Content): number => {
+  // Its attributes, and the deltas of its timestamp and offset, take a byte each.
+  let bytes = 3 + withLength(key?.length) + withLength(value?.length) + varintBytes(headers.length)
+  for (const header of headers) bytes += withLength(Buffer.byteLength(header[0])) + withLength(header[1].length)
+  return withLength(bytes)
 }
 
 /** A copy that shares no bytes with the original. */
 export const copy = (content: Content): Content => ({
   key: content.key && Buffer.from(content.key),
   value: content.value && Buffer.from(content.value),
-  headers: content.headers.map(([name, value]) => [name, Buffer.from(value)])
+  headers: content.headers.map(([name, value]) => [name, value === nullHeaderValue ? value : Buffer.from(value)])
 })
 
 /** A valid isolation level, `read_committed` by default. */

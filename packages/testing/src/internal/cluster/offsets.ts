@@ -1,3 +1,4 @@
+import { Code, fromCode } from "@effect-sarama/core/internal/shared/brokerErrors"
 import { decode } from "@effect-sarama/core/internal/shared/commitMetadata"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { Commit } from "@effect-sarama/core/Port"
@@ -10,6 +11,9 @@ export interface Written {
   readonly order: number
 }
 
+// The broker's default for offset.metadata.max.bytes.
+const maxMetadataLength = 4096
+
 /** One group's committed offsets. They are kept by log, so they go with a deleted topic. */
 export class Offsets {
   /** Hears of each offset that takes effect. */
@@ -20,6 +24,9 @@ export class Offsets {
 
   /** Writes an offset that counts only once `settle` says so. */
   propose(log: Log, { metadata, offset }: Commit): Written {
+    if (metadata.length > maxMetadataLength) {
+      throw fromCode(Code.offsetMetadataTooLarge, { action: `commit ${Partition.label(log)}` })
+    }
     const commit = { topic: log.topic, partition: log.partition, offset, metadata }
     const written = { log, commit, order: this.written++ }
     this.pending.add(written)

@@ -1,20 +1,25 @@
 import type { TopicSpec } from "@effect-sarama/core/Admin"
+import { Code, fromCode } from "@effect-sarama/core/internal/shared/brokerErrors"
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { MemberOptions } from "@effect-sarama/core/Port"
 import * as Predicate from "effect/Predicate"
 import { hash } from "node:crypto"
+import { eachOnItsOwn } from "../network/network.ts"
 import { Log } from "./log.ts"
+import { configOf, type TopicConfig } from "./topicConfig.ts"
 
 /** The most partitions that a topic may have; a broker refuses to create more at once. */
 const maxPartitions = 10_000
+
+const metricName = (topic: string): string => topic.replaceAll(".", "_")
 
 /** A topic and its partitions. */
 export interface Topic {
   id: string
   readonly logs: Array<Log>
-  readonly config: Readonly<Record<string, string>>
+  readonly config: TopicConfig
   /** How many records have been spread over the partitions for want of a key. */
   keyless: number
 }
@@ -22,6 +27,7 @@ export interface Topic {
 /** The cluster's topics. Methods throw a `KafkaError` where a broker would answer with one. */
 export class Topics {
   private readonly byName = new Map<string, Topic>()
+  private readonly byMetricName = new Map<string, string>()
   private readonly timesMade = new Map<string, number>()
   private readonly changed: () => void
 
@@ -57,11 +63,17 @@ export class Topics {
   }
 
   /** False if it was there already. */
-  create(spec: TopicSpec): boolean {
-    if (this.byName.has(spec.name)) return false
-    Check.integer("partitions", spec.partitions, 1, maxPartitions)
-    this.byName.set(spec.name, { id: this.nextId(spec.name), logs: [], config: { ...spec.config }, keyless: 0 })
-    this.grow(spec.name, spec.partitions)
+  create({ config, name, partitions }: TopicSpec): boolean {
+    if (this.byName.has(name)) return false
+    const twin = this.byMetricName.get(metricName(name))
+    if (twin !== undefined) {
+      const why = `it collides with ${twin}, since Kafka's metrics do not tell "." from "_"`
+      throw fromCode(Code.invalidTopicException, { action: `create topic ${name}` }, why)
+    }
+    Check.integer("partitions", partitions, 1, maxPartitions)
+    this.byName.set(name, { config: configOf(name, config), id: this.nextId(name), logs: [], keyless: 0 })
+    this.byMetricName.set(metricName(name), name)
+    this.grow(name, partitions)
     return true
   }
 
@@ -75,7 +87,19 @@ export class Topics {
   delete(name: string): void {
     for (const log of this.get(name).logs) log.delete()
     this.byName.delete(name)
+    this.byMetricName.delete(metricName(name))
     this.changed()
+  }
+
+  /** Deletes the messages before each offset, or none if one is past the end of its log. */
+  deleteRecords(before: ReadonlyArray<Partition.PartitionOffset>): void {
+    for (const at of before) if (at.offset > this.log(at).end) throw this.log(at).outOfRange(at.offset)
+    eachOnItsOwn(before, (at) => {
+      const { compacts, deletes } = this.get(at.topic).config
+      if (deletes || !compacts) return this.log(at).deleteBefore(at.offset)
+      const action = `delete records of ${Partition.label(at)}`
+      throw fromCode(44, { action }, "the topic's cleanup.policy is compact, without delete")
+    })
   }
 
   /** Deletes a topic and makes it again so quickly that no group sees it missing. */

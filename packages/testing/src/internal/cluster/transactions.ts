@@ -1,3 +1,4 @@
+import { Code, fromCode } from "@effect-sarama/core/internal/shared/brokerErrors"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Commit } from "@effect-sarama/core/Port"
 import type { Group } from "./group.ts"
@@ -11,6 +12,8 @@ interface Cluster {
   readonly changes: Signal
   readonly producerEpochs: Map<string, ProducerEpoch>
 }
+
+const maxTimeoutMs = 900_000
 
 /** One transaction. The broker hears of it, and starts its time-out, with the first record or offset. */
 export class Transaction implements Writer {
@@ -37,7 +40,7 @@ export class Transaction implements Writer {
 
   addOffsets(group: Group, commits: ReadonlyArray<Commit>): void {
     this.cancelTimeout ??= this.owner.startTimeout()
-    for (const written of group.propose(commits)) this.offsets.push([group, written])
+    for (const commit of commits) this.offsets.push([group, group.propose(commit)])
   }
 
   end(state: "committed" | "aborted"): void {
@@ -60,6 +63,10 @@ export class ProducerEpoch {
   private fenced: KafkaError.KafkaError | undefined
 
   constructor(cluster: Cluster, id: string, timeoutMs: number) {
+    if (timeoutMs > maxTimeoutMs) {
+      const why = "its timeout is above 15 minutes, a broker's default transaction.max.timeout.ms"
+      throw fromCode(Code.invalidTransactionTimeout, { action: `take over transactionalId ${id}` }, why)
+    }
     this.cluster = cluster
     this.id = id
     this.timeoutMs = timeoutMs

@@ -71,7 +71,7 @@ const round = <E, R>(cluster: Cluster, { handler, topics, ...options }: ConsumeA
         : Waiting.backlog(cluster, options.groupId, isolation)
     const caughtUp = yield* Effect.raceAllFirst([
       Effect.as(Fiber.join(running), false),
-      Effect.as(Waiting.clear(cluster, "consumeAll", backlog), true),
+      Effect.as(Waiting.clear(cluster, "consumeAll", options.groupId, backlog), true),
       Effect.as(untilStarved(cluster, group, isolation), false)
     ])
 

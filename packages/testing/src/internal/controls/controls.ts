@@ -7,7 +7,6 @@ import * as Producer from "@effect-sarama/core/Producer"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { portForTestData } from "../clients/port.ts"
-import { deleteRecords } from "../clients/admin.ts"
 import type { Cluster } from "../cluster/cluster.ts"
 import * as ConsumeAll from "./consumeAll.ts"
 import { type Group, partitionsOf } from "../cluster/group.ts"
@@ -122,13 +121,13 @@ export const make = (cluster: Cluster): TestKafka.Service => {
           Check.options("awaitStable options", options, ["members"])
           return options.members === undefined ? undefined : Check.integer("members", options.members, 0)
         }),
-        (size) => Waiting.clear(cluster, "awaitStable", () => Waiting.instability(cluster, groupId, size))
+        (size) => Waiting.clear(cluster, "awaitStable", groupId, () => Waiting.instability(cluster, groupId, size))
       ),
 
     awaitCaughtUp: (groupId) =>
       Effect.andThen(
         Check.run(() => Check.id("groupId", groupId)),
-        Waiting.clear(cluster, "awaitCaughtUp", () => Waiting.backlog(cluster, groupId, "read_committed"))
+        Waiting.clear(cluster, "awaitCaughtUp", groupId, () => Waiting.backlog(cluster, groupId, "read_committed"))
       ),
 
     failNext: (kind, options = {}) =>
@@ -156,7 +155,7 @@ export const make = (cluster: Cluster): TestKafka.Service => {
         for (const log of topicOf(topic).logs) log.compact()
       }),
 
-    deleteRecords: (before) => Check.run(() => deleteRecords(cluster, Check.partitionOffsets("before", before))),
+    deleteRecords: (before) => Check.run(() => topics.deleteRecords(Check.partitionOffsets("before", before))),
 
     electLeader: (of) => Check.run(() => logOf(of).electLeader()),
 

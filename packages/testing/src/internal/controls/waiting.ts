@@ -2,11 +2,13 @@ import type { Isolation } from "@effect-sarama/core/Message"
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { Io } from "@effect-sarama/core/Port"
+import * as Cause from "effect/Cause"
 import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
 import type { Cluster } from "../cluster/cluster.ts"
 import { Member } from "../clients/member.ts"
 import { sleepForReal } from "../runtime.ts"
+import { assertionIn } from "./assertions.ts"
 
 /** What a wait is waiting for. With `needsTheTest`, only the test could remove it, and the test is waiting. */
 export interface Obstacle {
@@ -33,8 +35,10 @@ export const letJoin = (cluster: Cluster): Effect.Effect<void> =>
 
 /** Says that a group has no running member, and why as far as is known. */
 export const noMember = (cluster: Cluster, groupId: string): string => {
-  if (cluster.groups.get(groupId)?.exists) {
-    return `Group ${groupId} has no running member. If it had one, that has left or failed: join its fiber to see why.`
+  const { exists, failure } = cluster.groups.get(groupId) ?? {}
+  if (exists) {
+    const why = failure === undefined ? "join its fiber to see why." : Cause.prettyErrors(failure).join("; ")
+    return `Group ${groupId} has no running member. If it had one, that has left or failed: ${why}`
   }
   const known = [...cluster.groups.values()].flatMap((group) => (group.exists ? group.id : [])).join(", ") || "none"
   return `No member has joined group ${groupId} (the groups are: ${known}). Check the name, and that its consume is running and has not failed.`
@@ -50,7 +54,7 @@ export const instability = (cluster: Cluster, groupId: string, size?: number): O
   }
   for (const { client, silence } of group.members.values()) {
     if (silence === undefined) continue
-    const left = silence.expiresAt - runtime.now()
+    const left = silence.expiresAt - runtime.elapsed()
     const advice = runtime.isVirtual ? ` Move the clock on first: TestClock.adjust(${left}).` : ""
     const message = `${client.memberId} has gone without leaving, and the group keeps its place for another ${left} ms.${advice}`
     return { message, needsTheTest: runtime.isVirtual }
@@ -117,14 +121,21 @@ const watch = (cluster: Cluster, name: string, look: () => Obstacle | undefined)
     }
   })
 
-/** Waits until nothing stands in the way, even after members that were just forked have had their turn. */
-export const clear = (cluster: Cluster, name: string, look: () => Obstacle | undefined): Io<void> =>
-  Effect.raceFirst(
+/**
+ * Waits until nothing stands in the way, even after members that were just forked have had their turn. It dies of an
+ * assertion that has failed in a handler of the group.
+ */
+export const clear = (cluster: Cluster, name: string, groupId: string, look: () => Obstacle | undefined): Io<void> => {
+  const assertion = () => assertionIn(cluster.groups.get(groupId)?.failure)
+  const isOver = () => assertion() !== undefined || look() === undefined
+  return Effect.raceFirst(
     Effect.gen(function* () {
       do {
-        yield* cluster.changes.until(() => look() === undefined)
+        yield* cluster.changes.until(isOver)
         yield* letJoin(cluster)
-      } while (look() !== undefined)
+      } while (!isOver())
+      if (assertion() !== undefined) yield* Effect.die(assertion())
     }),
     watch(cluster, name, look)
   )
+}

@@ -1,5 +1,6 @@
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Client, Io } from "@effect-sarama/core/Port"
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import { Faults } from "./faults.ts"
@@ -21,6 +22,12 @@ export const attempt = <A>(perform: () => A): Exit.Exit<A, KafkaError.KafkaError
   } catch (error) {
     return KafkaError.isKafkaError(error) ? Exit.fail(error) : Exit.die(error)
   }
+}
+
+/** Performs each part of a request, and then throws the first error, as a broker answers for each partition. */
+export const eachOnItsOwn = <A>(parts: ReadonlyArray<A>, perform: (part: A) => void): void => {
+  const failure = parts.map((part) => attempt(() => perform(part))).find(Exit.isFailure)
+  if (failure !== undefined) throw Cause.squash(failure.cause)
 }
 
 /** What lies between the clients and the brokers: outages, faults and the count of requests. */

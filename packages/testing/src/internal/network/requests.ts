@@ -42,7 +42,7 @@ export class Requests {
     const interval = Math.max(intervalMs, 1)
     let last = 0
     const catchUp = () => {
-      const repeats = Math.max(0, Math.floor((this.runtime.now() - last) / interval))
+      const repeats = Math.max(0, Math.floor((this.runtime.elapsed() - last) / interval))
       this.sent[kind] += repeats
       last += repeats * interval
     }
@@ -52,7 +52,7 @@ export class Requests {
     const send = () => {
       stop()
       this.count(kind)
-      last = this.runtime.now()
+      last = this.runtime.elapsed()
       this.running.add(catchUp)
     }
     return { send, stop }

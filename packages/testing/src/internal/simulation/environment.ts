@@ -42,6 +42,7 @@ const runtimeOf = (loop: Loop, random: SeededRandom, latencyMs: number): Runtime
   return {
     isVirtual: true,
     now: loop.now,
+    elapsed: () => loop.elapsed,
     defer: (task) => {
       if (latencyMs === 0) return loop.soon(task)
       lastDue = Math.max(lastDue, loop.elapsed + random.below(latencyMs + 1))
@@ -63,7 +64,8 @@ export const makeEnvironment = (settings: Settings, seed: number, outer: Context
   const loop = new Loop()
   const journal = new Journal(loop)
   const host = new Process(loop, random.fork(), steady)
-  const cluster = new Cluster(runtimeOf(loop, random.fork(), random.pick([0, 2, 20])), defaults)
+  const runtime = runtimeOf(loop, random.fork(), random.pick([0, 2, 20]))
+  const cluster = new Cluster(runtime, { ...defaults, minSessionTimeoutMs: 0 })
   for (const [name, partitions] of settings.topics) cluster.topics.create({ name, partitions })
   const context = outer.pipe(
     Context.add(Clock.Clock, loop.clock),

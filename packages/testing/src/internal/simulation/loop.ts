@@ -35,16 +35,18 @@ export class Loop {
   private wake: Task | undefined
 
   readonly now = (): number => epoch + this.elapsed
+  private readonly nowNanos = (): bigint => BigInt(this.now()) * 1_000_000n
+  private readonly elapsedNanos = (): bigint => BigInt(this.elapsed) * 1_000_000n
 
-  readonly clock: Clock.Clock = ((nanos) => ({
+  readonly clock: Clock.Clock = {
     currentTimeMillisUnsafe: this.now,
     currentTimeMillis: Effect.sync(this.now),
-    currentTimeNanosUnsafe: nanos,
-    currentTimeNanos: Effect.sync(nanos),
-    monotonicTimeNanosUnsafe: nanos,
-    monotonicTimeNanos: Effect.sync(nanos),
+    currentTimeNanosUnsafe: this.nowNanos,
+    currentTimeNanos: Effect.sync(this.nowNanos),
+    monotonicTimeNanosUnsafe: this.elapsedNanos,
+    monotonicTimeNanos: Effect.sync(this.elapsedNanos),
     sleep: (duration) => this.sleep(Duration.toMillis(duration))
-  }))(() => BigInt(this.now()) * 1_000_000n)
+  }
 
   soon(task: Task): void {
     MutableList.append(this.tasks, task)
