@@ -7,7 +7,7 @@ import { writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { brokerProperties, type NodeLayout, type SecurityProtocol } from "./brokerProperties.ts"
 import { type Controls, makeControls } from "./controls.ts"
-import { javaCommand, runTool } from "./java.ts"
+import { javaCommand, runTool, stateChanges } from "./java.ts"
 import { jmxArgs, readRequestCounts } from "./jmx.ts"
 import { freePort, host, isFree } from "./ports.ts"
 import { startServer, temporaryFolder } from "./processes.ts"
@@ -40,6 +40,8 @@ export interface ClusterOptions<Listener extends string = never> {
   readonly formatArgs?: ReadonlyArray<string>
   /** JVM flags, which override the defaults; `-XX:TieredStopAtLevel=4` restores peak speed. */
   readonly jvmArgs?: ReadonlyArray<string>
+  /** Where the brokers' logs go, if they are to outlive the cluster. They then say more. */
+  readonly logFolder?: string
   /** Opens JMX on loopback, which `requestCounts` needs. */
   readonly jmx?: boolean
 }
@@ -94,11 +96,12 @@ const claimPort = Effect.fnUntraced(function* (port: number) {
 const startNode = Effect.fnUntraced(function* <Listener extends string>(
   layout: NodeLayout<Listener>,
   properties: string,
+  logFolder: string,
   formatArgs: ReadonlyArray<string>,
   java: { readonly version: string | undefined; readonly jvmArgs: ReadonlyArray<string> }
 ) {
   const propertiesFile = join(layout.folder, "server.properties")
-  const logFile = join(layout.folder, "server.log")
+  const logFile = join(logFolder, `broker-${layout.id}.log`)
   writeFileSync(propertiesFile, properties)
   yield* runTool("kafka.tools.StorageTool", ["format", "--config", propertiesFile, ...formatArgs], {
     version: java.version
@@ -177,10 +180,15 @@ export const startCluster = <Listener extends string = never>(
       (layout, index) => {
         const overrides = typeof properties === "function" ? properties(layout) : properties
         const jmxPort = jmxPorts[index]
-        const jvmArgs = [...(jmxPort === undefined ? [] : jmxArgs(jmxPort)), ...(options.jvmArgs ?? [])]
+        const jvmArgs = [
+          ...(jmxPort === undefined ? [] : jmxArgs(jmxPort)),
+          ...(options.logFolder === undefined ? [] : stateChanges),
+          ...(options.jvmArgs ?? [])
+        ]
         return startNode(
           layout,
           brokerProperties(layout, { nodes: layouts, protocols, timings }, overrides),
+          options.logFolder ?? layout.folder,
           formatArgs,
           { version, jvmArgs }
         )

@@ -9,8 +9,20 @@ import { ServerError } from "./ServerError.ts"
 // These trade peak speed for a quick start on few cores.
 const quickStart = ["-Xms64m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 
-const logging = ["defaultLogLevel=warn", "showDateTime=true", "log.kafka.server.KafkaRaftServer=info"].map(
-  (setting) => `-Dorg.slf4j.simpleLogger.${setting}`
+const logging = (...settings: ReadonlyArray<string>) => settings.map((it) => `-Dorg.slf4j.simpleLogger.${it}`)
+
+const warnings = logging(
+  "defaultLogLevel=warn",
+  "showDateTime=true",
+  "dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSXXX",
+  "log.kafka.server.KafkaRaftServer=info"
+)
+
+/** JVM flags that also log rebalances, evictions, transactions' fates and changes of leader. */
+export const stateChanges: ReadonlyArray<string> = logging(
+  ...["org.apache.kafka.coordinator", "kafka.coordinator", "kafka.cluster.Partition", "state.change.logger"].map(
+    (logger) => `log.${logger}=info`
+  )
 )
 
 const download = (version: string): Command => ({
@@ -34,7 +46,7 @@ export const javaCommand = Effect.fnUntraced(function* (
   return {
     name: mainClass,
     program: "java",
-    args: [...quickStart, ...logging, ...(options.jvmArgs ?? []), "-cp", join(jars, "*"), mainClass, ...args]
+    args: [...quickStart, ...warnings, ...(options.jvmArgs ?? []), "-cp", join(jars, "*"), mainClass, ...args]
   }
 })
 

@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
 import { randomInt } from "node:crypto"
+import { createSocket } from "node:dgram"
 import { createServer } from "node:net"
 
 /** The only address that local servers listen on. */
@@ -13,15 +14,19 @@ export const isFree = (port: number): Effect.Effect<boolean> =>
     server.listen(port, host, () => server.close(() => resume(Effect.succeed(true))))
   })
 
-const handedOut = new Set<number>()
+// The UDP port of the same number is a lock that other processes see, and that ends with this one.
+const reserve = (port: number): Effect.Effect<boolean> =>
+  Effect.callback((resume) => {
+    const socket = createSocket("udp4").unref()
+    socket.once("error", () => socket.close(() => resume(Effect.succeed(false))))
+    socket.bind(port, host, () => resume(Effect.succeed(true)))
+  })
 
-/** A free loopback port that this process has not been given before. */
+/** A free loopback port that no running process has been given before, so it stays free while its server is down. */
 export const freePort: Effect.Effect<number> = Effect.gen(function* () {
   while (true) {
     // Below the ephemeral range, so that no outgoing connection takes it while its server starts or restarts.
     const port = randomInt(20_000, 32_768)
-    if (handedOut.has(port)) continue
-    handedOut.add(port)
-    if (yield* isFree(port)) return port
+    if ((yield* reserve(port)) && (yield* isFree(port))) return port
   }
 })
