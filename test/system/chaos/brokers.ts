@@ -1,90 +1,71 @@
-/** Three brokers, and what can be done to them. */
-import { runTool, startCluster } from "@effect-sarama/tools/broker"
-import { host } from "@effect-sarama/tools/ports"
-import { Connection, metadataV12 } from "@platformatic/kafka"
+/** Three brokers, and what can be done to them. A fault that needs a Scope lasts until the groups have recovered. */
+import { type ClusterNode, startCluster } from "@effect-sarama/tools/broker"
 import { Effect } from "effect"
-import { writeFileSync } from "node:fs"
-import { join } from "node:path"
-import { sessionTimeoutMs, topic } from "./groups.ts"
-import { until } from "./waiting.ts"
+import { rewrittenTopic, topic } from "./groups.ts"
+import { type Timings, timings } from "./timings.ts"
 
 // It has one partition here, whose leader coordinates every group.
 const offsetsTopic = "__consumer_offsets"
 
-const brokerSessionMs = 3000
-
-// Another client, because the Admin of this project does not show leaders.
-const layoutAt = (port: number) =>
-  Effect.tryPromise(async () => {
-    const connection = new Connection("chaos").on("error", () => {})
-    try {
-      await connection.connect(host, port)
-      const { topics } = await metadataV12.api.async(connection, [offsetsTopic, topic], false)
-      return topics.flatMap(({ name, partitions }) => partitions.map((state) => ({ ...state, topic: name })))
-    } finally {
-      await connection.close()
-    }
-  })
-
-export const startBrokers = Effect.fnUntraced(function* (folder: string) {
-  const { brokers, nodes } = yield* startCluster({
+export const startBrokers = Effect.fnUntraced(function* (folder: string, mode: Timings) {
+  const cluster = yield* startCluster({
     brokers: 3,
-    properties: {
-      "broker.session.timeout.ms": `${brokerSessionMs}`,
-      "group.consumer.session.timeout.ms": `${sessionTimeoutMs}`,
-      "leader.imbalance.check.interval.seconds": "1"
-    }
+    proxy: true,
+    timings: mode,
+    properties: timings[mode].brokerProperties,
+    logFolder: folder
   })
+  const { nodes } = cluster
+  let coordinator = yield* cluster.coordinator("first")
 
-  let layout: Effect.Success<ReturnType<typeof layoutAt>> = []
-  /** Waits until every broker sees all replicas in sync, and each partition led by its first. */
-  const healthy = (holds: () => boolean = () => true) =>
-    until(
-      Effect.map(
-        Effect.forEach(nodes, ({ port }) => layoutAt(port)),
-        (views) => {
-          layout = views[0]!
-          return holds() && views.flat().every((of) => of.isrNodes.length === 3 && of.leaderId === of.replicaNodes[0])
-        }
-      ),
-      () => `the cluster has not healed: ${JSON.stringify(layout)}`
-    )
-  const coordinator = () => layout.find((of) => of.topic === offsetsTopic)?.leaderId
+  const partitionsOf = (...topics: ReadonlyArray<string>) =>
+    Effect.forEach(topics, (name) =>
+      Effect.map(cluster.partitions(name), (all) => all.map((state, partition) => ({ ...state, name, partition })))
+    ).pipe(Effect.map((lists) => lists.flat()))
 
-  const onAll = <E>(action: (node: (typeof nodes)[number]) => Effect.Effect<void, E>) =>
+  type Placed = Effect.Success<ReturnType<typeof partitionsOf>>[number]
+  const onEach = <E>(topics: ReadonlyArray<string>, action: (of: Placed) => Effect.Effect<unknown, E>) =>
+    Effect.flatMap(partitionsOf(...topics), (all) => Effect.forEach(all, action, { concurrency: "unbounded" }))
+
+  const onAll = <E>(action: (node: ClusterNode) => Effect.Effect<void, E>) =>
     Effect.forEach(nodes, action, { concurrency: "unbounded", discard: true })
 
   /** The coordinator is 0, and the others are 1 and 2. */
-  const nodeAt = (place: number) => nodes[(coordinator()! - 1 + place) % nodes.length]!
+  const nodeAt = (place: number) => nodes[(coordinator - 1 + place) % nodes.length]!
 
   return {
-    addresses: brokers,
-    healthy: healthy(),
+    cluster,
+    /** Waits until all replicas are in sync, and has each partition led by its first. */
+    healthy: Effect.gen(function* () {
+      yield* onEach([offsetsTopic, topic, rewrittenTopic], ({ name, partition, replicas }) =>
+        Effect.flatMap(
+          cluster.awaitPartition(name, partition, ({ isr }) => isr.length === replicas.length),
+          ({ leader }) => (leader === replicas[0] ? Effect.void : cluster.moveLeader(name, partition, replicas[0]))
+        )
+      )
+      coordinator = yield* cluster.coordinator("first")
+    }),
     kill: (place: number) => Effect.andThen(nodeAt(place).kill, Effect.delay(nodeAt(place).start, 1000)),
+    killForGood: (place: number) => Effect.acquireRelease(nodeAt(place).kill, () => Effect.orDie(nodeAt(place).start)),
     restart: (place: number) => Effect.andThen(nodeAt(place).stop, nodeAt(place).start),
     killAll: Effect.andThen(
       onAll((node) => node.kill),
       onAll((node) => node.start)
     ),
+    /** Resumes the broker once others have taken its place, and have had time to write. */
     freeze: Effect.fnUntraced(function* (place: number) {
-      const { pid } = nodeAt(place)
-      process.kill(pid, "SIGSTOP")
-      yield* Effect.sleep(2 * brokerSessionMs)
-      process.kill(pid, "SIGCONT")
+      const node = nodeAt(place)
+      yield* node.freeze
+      yield* cluster.awaitPartition(offsetsTopic, 0, ({ isr }) => !isr.includes(node.id))
+      yield* Effect.delay(node.resume, 2000)
     }),
-    moveLeaders: Effect.gen(function* () {
-      const before = coordinator()
-      const moves = layout.map(({ partitionIndex: partition, replicaNodes: [first, ...rest], topic: name }) => ({
-        topic: name,
-        partition,
-        replicas: [...rest, first]
-      }))
-      const file = join(folder, "reassignment.json")
-      writeFileSync(file, JSON.stringify({ version: 1, partitions: moves }))
-      const args = ["--bootstrap-server", brokers.join(), "--execute", "--reassignment-json-file", file]
-      yield* runTool("org.apache.kafka.tools.reassign.ReassignPartitionsCommand", args)
-      yield* healthy(() => coordinator() !== before)
-    })
+    moveLeaders: onEach([offsetsTopic, topic], ({ name, partition, replicas }) =>
+      cluster.moveLeader(name, partition, replicas[1])
+    ),
+    /** Takes each partition off its leader, and later has that broker copy it anew. */
+    reassign: onEach([topic], ({ name, partition, replicas: [first, ...rest] }) =>
+      Effect.andThen(cluster.reassign(name, partition, rest), cluster.reassign(name, partition, [...rest, first!]))
+    )
   }
 })
 

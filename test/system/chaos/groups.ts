@@ -1,13 +1,20 @@
 /** The groups that every pod is a member of. Between them, each protocol meets both values of every other setting. */
 import type { ConsumerGroup } from "@effect-sarama/consumer"
+import { join } from "node:path"
 
 export const topic = "orders"
 
-export const sessionTimeoutMs = 4000
+export const rewrittenTopic = "refunds"
+
+/** Each also has a group on the rewritten topic. */
+export const readers = ["Kafka", "DirectFetch"] as const
+
+/** Where the members of that group list the messages that they have handled. */
+export const handledFile = (folder: string, reader: string): string => join(folder, `${rewrittenTopic}-${reader}.txt`)
 
 export interface Group {
   readonly options: ConsumerGroup.Options
-  readonly reader: "Kafka" | "DirectFetch"
+  readonly reader: (typeof readers)[number]
   readonly isStatic: boolean
   readonly wakeUp: boolean
   /** `"session"` is sequential with one session for the assignment; the others are `eachMessage`'s orderings. */
@@ -16,9 +23,7 @@ export interface Group {
 
 const classic = (groupId: string, assignor: ConsumerGroup.ClassicOptions["assignor"]): ConsumerGroup.Options => ({
   groupId,
-  assignor,
-  sessionTimeout: sessionTimeoutMs,
-  heartbeatInterval: 500
+  assignor
 })
 
 const kip848 = (groupId: string): ConsumerGroup.Options => ({ groupId, protocol: "consumer" })

@@ -3,20 +3,29 @@ import type { History } from "@effect-sarama/testing"
 import { startChild } from "@effect-sarama/tools/processes"
 import { Effect, Scope } from "effect"
 import { join } from "node:path"
-import { groups, sessionTimeoutMs } from "./groups.ts"
+import { groups } from "./groups.ts"
 import type { Pulse } from "./pod.ts"
+import { type Timings, timings } from "./timings.ts"
 import { ChaosFailure, inTime, until } from "./waiting.ts"
 
 export interface Setting {
   readonly brokers: ReadonlyArray<string>
   readonly folder: string
+  readonly mode: Timings
   readonly note: (fact: History.DriverFact) => void
   readonly fail: (failure: ChaosFailure) => Effect.Effect<unknown>
 }
 
 const startProcess = Effect.fnUntraced(function* (setting: Setting, instanceId: string, name: string) {
   const pulses = new Map<string, Pulse>()
-  const args = [join(import.meta.dirname, "pod.ts"), setting.brokers.join(), setting.folder, name, instanceId]
+  const args = [
+    join(import.meta.dirname, "pod.ts"),
+    setting.brokers.join(),
+    setting.folder,
+    name,
+    instanceId,
+    setting.mode
+  ]
   const child = yield* startChild({ name, program: process.execPath, args }, (line) => {
     const pulse = JSON.parse(line) as Pulse
     pulses.set(pulse.groupId, pulse)
@@ -67,6 +76,8 @@ export const startPod = Effect.fnUntraced(function* (setting: Setting, id: strin
   const stop = Effect.suspend(() => current().end("SIGTERM"))
   yield* start
   return {
+    /** The start of its client ids. */
+    id,
     stop,
     describe: () => current().describe(),
     /** The last pulse of each member that there has been. */
@@ -81,7 +92,7 @@ export const startPod = Effect.fnUntraced(function* (setting: Setting, id: strin
     freeze: Effect.fnUntraced(function* (beyondSessionMs: number) {
       setting.note({ _tag: "Evicted", member: current().name })
       current().signal("SIGSTOP")
-      yield* Effect.sleep(sessionTimeoutMs + beyondSessionMs)
+      yield* Effect.sleep(timings[setting.mode].sessionTimeoutMs + beyondSessionMs)
       current().signal("SIGCONT")
     })
   }

@@ -3,7 +3,7 @@ import { Data, Effect } from "effect"
 /** Something that must never happen has. */
 export class ChaosFailure extends Data.TaggedError("ChaosFailure")<{ readonly message: string }> {}
 
-const patienceSeconds = 120
+const patienceSeconds = 150
 
 /** Fails unless the effect ends in time; `problem` says what is wrong then. */
 export const inTime = <A, E, R>(effect: Effect.Effect<A, E, R>, problem: () => string) =>
