@@ -2,7 +2,7 @@
 import { ConsumerGroup, WakeUp } from "@effect-sarama/consumer"
 import { type Admin, type Connection, type Kafka, KafkaError } from "@effect-sarama/core"
 import type { Cluster } from "@effect-sarama/tools/broker"
-import { Cause, Context, Effect, Exit, Fiber, Layer, Option, Scope, Stream } from "effect"
+import { Cause, Context, Effect, Exit, Fiber, Layer, Option, Scope, Semaphore, Stream } from "effect"
 import type { SqlClient } from "effect/sql"
 import type { Observation } from "./checks.ts"
 import type { HandlerKind } from "./handlers.ts"
@@ -26,6 +26,9 @@ const stopSeconds = 60
 
 // The `maxWait` of the wake-up layer or of a member, the 10 s of the promise, and 2 s for a busy machine.
 const noticeMillis = ({ wakeUp }: Cell) => (wakeUp?.maxWait ?? 500) + 10_000 + 2000
+
+// Making a native client blocks the event loop, which the proxy needs too, so members start one after another.
+const starting = Semaphore.makeUnsafe(1)
 
 interface Setting {
   readonly cluster: Cluster
@@ -113,7 +116,8 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
   // Detached, so that a member that never stops is reported and does not hold up the run.
   const start = Effect.gen(function* () {
     if (!isOut()) running = yield* Effect.forkDetach(member)
-  })
+    yield* Effect.sleep(30)
+  }).pipe(starting.withPermit)
   const stop = Effect.suspend(() => {
     const fiber = running
     running = undefined
@@ -158,7 +162,8 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
     /** Waits until the wake-up layer, if there is one, reads every partition through its poller. */
     asleep: until(
       "sleep",
-      Effect.sync(() => isAsleep || !cell.wakeUp)
+      Effect.sync(() => isAsleep || !cell.wakeUp),
+      60
     ),
     observation: Effect.map(work.effects, (effects): Observation => ({
       promises: cell.handler,

@@ -48,13 +48,13 @@ const folder = mkdtempSync(join(tmpdir(), "effect-sarama-faults-"))
 const failed: Array<Result> = []
 
 const report = (result: Result) => {
-  const { cells, fault, logFile, problems, resumedSeconds, seconds } = result
+  const { blockedSeconds, cells, fault, logFile, problems, resumedSeconds, seconds } = result
   const figures = `${cells.length} groups, ${seconds.toFixed(0)} s, resumed in ${resumedSeconds.toFixed(1)} s`
   console.log(`${problems.length === 0 ? "ok    " : "FAILED"} ${fault.name} (${figures})`)
   if (problems.length === 0) return
   failed.push(result)
   for (const { cell, check, text } of problems) console.log(`         ${check}: ${cell}: ${text}`)
-  console.log(`         See ${logFile}`)
+  console.log(`         See ${logFile}. The event loop stood still for at most ${blockedSeconds.toFixed(1)} s.`)
 }
 
 console.log(`${runs.length} faults, seed ${seed}, logs in ${folder}`)

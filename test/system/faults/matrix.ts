@@ -3,6 +3,7 @@ import { Admin, Kafka, Producer } from "@effect-sarama/core"
 import { type Cluster, startCluster } from "@effect-sarama/tools/broker"
 import { Effect, Scope } from "effect"
 import { join } from "node:path"
+import { monitorEventLoopDelay } from "node:perf_hooks"
 import { logTo } from "../logFile.ts"
 import { check, type Problem } from "./checks.ts"
 import { type Fault, restore, type World } from "./faults.ts"
@@ -38,12 +39,16 @@ export interface Result extends Run {
   readonly seconds: number
   /** From the end of the fault until the slowest group had caught up. */
   readonly resumedSeconds: number
+  /** The longest that the event loop stood still: seconds of that mean an overloaded machine, or a blocking call. */
+  readonly blockedSeconds: number
   readonly logFile: string
 }
 
 const runOne = Effect.fnUntraced(
   function* (cluster: Cluster, { cells, fault }: Run, name: string, logFile: string) {
     const began = performance.now()
+    const delays = monitorEventLoopDelay({ resolution: 100 })
+    delays.enable()
     const topic = yield* makeTopic(cluster, name, cells.length)
     const admin = yield* Effect.provide(Admin.make, topic.direct)
     const members = yield* Scope.fork(yield* Effect.scope, "parallel")
@@ -63,7 +68,17 @@ const runOne = Effect.fnUntraced(
       Effect.map(observation, (seen) => check(seen).map((problem) => ({ ...problem, cell: cell.name })))
     )
     const seconds = (performance.now() - began) / 1000
-    return { fault, cells, problems: problems.flat(), seconds, resumedSeconds, logFile } satisfies Result
+    delays.disable()
+    const blockedSeconds = delays.max / 1e9
+    return {
+      fault,
+      cells,
+      problems: problems.flat(),
+      seconds,
+      resumedSeconds,
+      blockedSeconds,
+      logFile
+    } satisfies Result
   },
   Effect.scoped,
   (run, _cluster, _run, _name, logFile) => Effect.provide(run, logTo(logFile))
