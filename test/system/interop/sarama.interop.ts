@@ -1,23 +1,33 @@
 import { type Claim, Handler } from "@effect-sarama/consumer"
-import { Producer } from "@effect-sarama/core"
+import { Kafka, Producer } from "@effect-sarama/core"
+import { DirectFetch } from "@effect-sarama/fetch"
+import { type Cluster, startCluster } from "@effect-sarama/tools/broker"
 import { runCommand, startChild, temporaryFolder } from "@effect-sarama/tools/processes"
-import { brokers } from "@effect-sarama/tools/testBroker"
 import { assert, beforeAll, describe } from "@effect/vitest"
-import { Effect, Exit, Fiber, Scope, Stream } from "effect"
+import { Effect, Exit, Fiber, Layer, Scope, Stream } from "effect"
 import { createHash } from "node:crypto"
 import { join } from "node:path"
-import { broker } from "../../support/brokerTarget.ts"
 import { protocols, range, testsOn, until, type World } from "../../support/harness.ts"
 
-const { test, underEach } = testsOn(broker)
-const bootstrap = brokers.join()
 let binaries: string
+let cluster: Cluster
+let bootstrap: string
+
+const testsWith = (driver: typeof Kafka.layer) =>
+  testsOn({
+    layer: Layer.suspend(() => driver({ brokers: bootstrap })),
+    evict: () => Effect.die("No test here evicts a member.")
+  })
+const { test, underEach } = testsWith(Kafka.layer)
 
 beforeAll(async () => {
   const scope = Scope.makeUnsafe()
   binaries = await Effect.runPromise(Scope.provide(temporaryFolder("sarama"), scope))
   const args = ["build", "-C", join(import.meta.dirname, "sarama"), "-o", binaries, "./..."]
   await Effect.runPromise(runCommand({ name: "go build", program: "go", args }))
+  // Two brokers, so that leaders can move.
+  cluster = await Effect.runPromise(Scope.provide(startCluster({ brokers: 2, controller: "first" }), scope))
+  bootstrap = cluster.brokers.join()
   return () => Effect.runPromise(Scope.close(scope, Exit.void))
 })
 
@@ -38,11 +48,14 @@ const joinOurs = (world: World, _assignor: string, report: Report) =>
 
 const joins = { Sarama: joinSarama, ours: joinOurs }
 
+const moveLeaders = ({ topic }: World, partitions: number) =>
+  Effect.forEach(range(partitions), (partition) => cluster.moveLeader(topic, partition), { concurrency: "unbounded" })
+
 describe.concurrent("beside Sarama", () => {
   // The oldest member leads and assigns, so each order has both kinds assign for the other.
   for (const [old, next] of [["Sarama", "ours"] as const, ["ours", "Sarama"] as const]) {
     underEach(
-      `loses and repeats nothing as pods are replaced, from ${old} to ${next} and back`,
+      `loses and repeats nothing as leaders move and pods are replaced, from ${old} to ${next} and back`,
       6,
       function* (world, { reported: { assignor } }) {
         const handled = range(6).map((): Array<number> => [])
@@ -59,10 +72,15 @@ describe.concurrent("beside Sarama", () => {
             owners[partition] = pod
           })
         }
-        const shareAmong = (...running: ReadonlyArray<number>) =>
-          until(`equal shares for pods ${running.join()}`, () =>
+        // Each owner then reads on under a new leader epoch, before the next hand-over.
+        const shareAmong = Effect.fnUntraced(function* (...running: ReadonlyArray<number>) {
+          yield* until(`equal shares for pods ${running.join()}`, () =>
             running.every((pod) => owners.filter((owner) => owner === pod).length === 6 / running.length)
           )
+          yield* moveLeaders(world, 6)
+          const next = produced + 1
+          yield* until("messages from the new leaders", () => handled.every((offsets) => offsets.includes(next)))
+        })
 
         const first = yield* start(old)
         yield* shareAmong(0)
@@ -93,6 +111,24 @@ describe.concurrent("beside Sarama", () => {
       },
       protocols.filter(({ reported }) => reported.protocol === "classic")
     )
+  }
+
+  // Sarama commits the leader epoch that it first fetched with every later offset.
+  for (const [name, driver] of Object.entries({ Kafka: Kafka.layer, DirectFetch: DirectFetch.layer })) {
+    testsWith(driver).test(`takes turns with it across elections, and sees no cut log (${name})`, 1, function* (world) {
+      const handled: Array<number> = []
+      let produced = 0
+      const readOn = Effect.gen(function* () {
+        yield* world.produce(2)
+        produced += 2
+        yield* world.committedReaches({ 0: produced })
+      })
+      for (const kind of ["Sarama", "ours", "Sarama", "ours"] as const) {
+        const member = yield* joins[kind](world, "cooperative-sticky", (_, offset) => handled.push(offset))
+        yield* Effect.all([readOn, moveLeaders(world, 1), readOn, member.stop, moveLeaders(world, 1)])
+      }
+      assert.deepStrictEqual(handled, range(produced))
+    })
   }
 
   test("passes an offset and its metadata both ways", 1, function* (world) {

@@ -58,6 +58,8 @@ func main() {
 
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	// An offset that is out of range must not be reset in silence.
+	config.Consumer.Group.ResetInvalidOffsets = false
 	config.Consumer.Group.Heartbeat.Interval = 500 * time.Millisecond
 	config.Consumer.Group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{strategy}
 
