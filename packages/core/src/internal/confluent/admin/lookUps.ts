@@ -13,6 +13,8 @@ import { type AdminClient, timeout } from "./adminClient.ts"
 /** A topic, and whether the principal may read it. */
 export interface Topic extends TopicDetails {
   readonly isReadable: boolean
+  /** Only then can a deposed leader still answer for it. */
+  readonly isReplicated: boolean
 }
 
 /** Each topic by name, or the reason why it cannot be described. */
@@ -63,11 +65,12 @@ const toTopic = ({ name, topicId, partitions, authorizedOperations }: RawTopic):
       inSyncReplicas: ids(isr)
     }))
     .toSorted((a, b) => a.partition - b.partition),
-  isReadable: authorizedOperations?.includes(readOperation) !== false
+  isReadable: authorizedOperations?.includes(readOperation) !== false,
+  isReplicated: partitions.some(({ replicas }) => replicas.length > 1)
 })
 
 const isReplicated = (topic: Topic | KafkaError.KafkaError): boolean =>
-  !KafkaError.isKafkaError(topic) && topic.partitions.some(({ replicas }) => replicas.length > 1)
+  !KafkaError.isKafkaError(topic) && topic.isReplicated
 
 /** Makes the look-ups. */
 export const make = ({ handle, request, whole, each, explain }: AdminClient): LookUps => {

@@ -14,6 +14,8 @@ export interface Listener extends Client.Listener {
   /** Called before any other native call runs. */
   readonly created?: (handle: ConsumerHandle) => void
   readonly messages?: (messages: ReadonlyArray<RawMessage>, ends: ReadonlyArray<PartitionOffset>, poll: number) => void
+  /** The most messages for the next poll. */
+  readonly pollSize?: () => number
   readonly error?: (failure: Failure) => void
   /** Must be answered, once; when the consumer disconnects, that is seen to. */
   readonly rebalance?: (code: number, partitions: ReadonlyArray<TopicPartition>) => void
@@ -60,7 +62,7 @@ export const open = (driver: Client.Driver, properties: Properties, listener: Li
       const poll = ++count
       polls.enter()
       keepAlive?.refresh()
-      handle.consume(0, batchSize, false, (failure, messages = [], ends = []) => {
+      handle.consume(0, listener.pollSize?.() ?? batchSize, false, (failure, messages = [], ends = []) => {
         polling = false
         const brought = messages.length + ends.length > 0
         // The next poll runs on the pool while this one's messages are handled.

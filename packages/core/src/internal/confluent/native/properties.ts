@@ -7,7 +7,7 @@ import * as Brokers from "../../brokers.ts"
 import type { Binding, Properties } from "./binding.ts"
 
 /** How often a member hears of its coordinator's state, and a reader of its traffic. */
-const statisticsIntervalMs = 1000
+export const statisticsIntervalMs = 1000
 
 /** How often new partitions and topics are looked for. */
 export const metadataIntervalMs = 5000
@@ -120,7 +120,9 @@ export const consumer = (groupId: string): Properties => ({
   "auto.offset.reset": "error"
 })
 
-const clamp = (value: number, min: number, max: number): number => Math.min(Math.max(Math.floor(value), min), max)
+/** A whole number within the range that librdkafka takes. */
+export const clamp = (value: number, min: number, max: number): number =>
+  Math.min(Math.max(Math.floor(value), min), max)
 
 /** A consumer that joins a group. */
 export const member = ({ groupId, instanceId, protocol, rebalanceTimeoutMs }: Port.MemberOptions): Properties => ({
@@ -145,30 +147,6 @@ export const member = ({ groupId, instanceId, protocol, rebalanceTimeoutMs }: Po
   "statistics.interval.ms": statisticsIntervalMs,
   "topic.metadata.refresh.interval.ms": metadataIntervalMs
 })
-
-/** What librdkafka allocates for each queued message, and leaves out of its byte count. */
-export const queuedMessageOverhead = 400
-
-/** A consumer that only fetches. The queue is checked before a fetch, so its limit and a response share the budget. */
-export const reader = (options: Port.ReaderOptions, fetchBytes: number): Properties => {
-  const quarter = options.maxBufferBytes / 4
-  return {
-    ...consumer(options.groupId ?? "effect-sarama-reader"),
-    "enable.partition.eof": true,
-    "isolation.level": options.isolation,
-    "fetch.wait.max.ms": clamp(options.maxWaitMs, 0, 300_000),
-    "fetch.min.bytes": clamp(options.minBytes, 1, 100_000_000),
-    "max.partition.fetch.bytes": clamp(options.partitionFetchBytes, 1, 1_000_000_000),
-    "fetch.max.bytes": clamp(fetchBytes, 1000, 50 * 2 ** 20),
-    // Only a floor for fetch.max.bytes: the broker always sends the first batch whole.
-    "message.max.bytes": 1000,
-    "receive.message.max.bytes": Check.maxInt32,
-    "queued.max.messages.kbytes": clamp(quarter / 1024, 1, 2_097_151),
-    "queued.min.messages": clamp(quarter / queuedMessageOverhead, 1, 20_000),
-    "statistics.interval.ms": statisticsIntervalMs,
-    "fetch.queue.backoff.ms": 10
-  }
-}
 
 const partitioners = { murmur2: "murmur2_random", fnv1a: "fnv1a_random", crc32: "consistent_random" }
 

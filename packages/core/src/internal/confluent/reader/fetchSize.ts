@@ -1,89 +1,85 @@
 /**
- * Sizes fetches by what they decompress to. librdkafka expands a whole response at once, and limits only its size on
- * the wire, which is fixed when the client is made. So a Reader starts with small fetches, and moves to another client
- * once the traffic has shown what fits.
+ * Sizes fetches by the memory that they take. librdkafka expands a whole response at once, and limits only its size on
+ * the wire. Its queue counts values, but no keys or headers. Both limits are fixed when a client is made, so a Reader
+ * starts with small fetches, and moves to another client once the traffic has shown what fits.
  */
-import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
-import * as Queue from "effect/Queue"
-import * as Scope from "effect/Scope"
-import type * as Port from "../../../Port.ts"
-import { queuedMessageOverhead } from "../native/properties.ts"
+import type { RawMessage } from "../native/binding.ts"
+import type { Statistics } from "./statistics.ts"
 
-/** The settings that differ between a Reader's clients. */
-export interface Sizing {
+/** The limits of one client. */
+export interface Limits {
   readonly fetchBytes: number
-  readonly statistics: (json: string) => void
+  readonly queuedMessages: number
 }
 
-/** What a client has received: on the wire, and as messages in memory. */
-interface Traffic {
-  readonly wire: number
-  readonly memory: number
-}
+// What librdkafka allocates for each queued message, and what the binding makes of each header.
+const messageOverhead = 400
+const headerOverhead = 300
 
 // About what a run of one byte compresses by.
 const assumedExpansion = 1024
 
-// Only the totals have these names and come after the partitions, which may take a megabyte to parse.
-const trafficOf = (json: string): Traffic => {
-  const totals = JSON.parse(`{${json.slice(json.lastIndexOf('"rx_bytes"'))}`) as Record<string, number>
-  return { wire: totals["rx_bytes"]!, memory: totals["rxmsg_bytes"]! + totals["rxmsgs"]! * queuedMessageOverhead }
+const mostQueued = 20_000
+const mostPolled = 1000
+const slowLinkMs = 300_000
+
+/** What one Reader has learned of its traffic. */
+export class FetchSize {
+  /** The limits for the next client. */
+  wanted: Limits
+  /** How many messages to take in a poll. */
+  pollSize = 16
+  private readonly maxBufferBytes: number
+  private keyAndHeaderBytes = 0
+  private slowUntil = 0
+
+  constructor(maxBufferBytes: number) {
+    this.maxBufferBytes = maxBufferBytes
+    this.wanted = this.limits(assumedExpansion)
+  }
+
+  private limits(expansion: number): Limits {
+    const quarter = this.maxBufferBytes / 4
+    return {
+      fetchBytes: Math.min(this.maxBufferBytes / expansion, quarter),
+      queuedMessages: Math.min(Math.ceil(quarter / (messageOverhead + this.keyAndHeaderBytes)), mostQueued)
+    }
+  }
+
+  /** Learns from one message of a poll, and gives true if a client with these limits may queue too much. */
+  polled(raws: ReadonlyArray<RawMessage>, { fetchBytes, queuedMessages }: Limits): boolean {
+    const { key, value, headers = [] } = raws[raws.length >> 1]!
+    let bytes = key?.length ?? 0
+    for (const header of headers)
+      for (const [name, { length }] of Object.entries(header)) bytes += name.length + length + 2
+    const memory = messageOverhead + bytes + (value?.length ?? 0) + headers.length * headerOverhead
+    this.pollSize = Math.min(Math.ceil(this.maxBufferBytes / 8 / memory), mostPolled)
+    this.keyAndHeaderBytes += ((bytes - this.keyAndHeaderBytes) * raws.length) / (raws.length + this.pollSize)
+    const fits = this.limits(this.maxBufferBytes / fetchBytes)
+    if (fits.queuedMessages >= queuedMessages / 3) return false
+    this.wanted = fits
+    return true
+  }
+
+  /** Learns from a second's traffic, and gives true if a client with other limits would serve it much better. */
+  reported(before: Statistics, now: Statistics, { fetchBytes, queuedMessages }: Limits): boolean {
+    const count = now.rxmsgs - before.rxmsgs
+    const memory = now.rxmsg_bytes - before.rxmsg_bytes + count * (messageOverhead + this.keyAndHeaderBytes)
+    const fits = this.limits(memory / (now.rx_bytes - before.rx_bytes))
+    // A trickle says little, and is served as well by any size.
+    const isTooSmall =
+      (fits.fetchBytes > 3 * fetchBytes && memory > 2 * fetchBytes) ||
+      (fits.queuedMessages > 3 * queuedMessages && count > 2 * queuedMessages)
+    const isTooLarge = fits.fetchBytes < fetchBytes / 2 && memory > this.maxBufferBytes
+    if (!isTooLarge && !(isTooSmall && performance.now() > this.slowUntil)) return false
+    this.wanted = fits
+    return true
+  }
+
+  /** Keeps fetches small for a while, since librdkafka gives a whole response one time-out. True if they were large. */
+  slowLink({ fetchBytes }: Limits): boolean {
+    this.slowUntil = performance.now() + slowLinkMs
+    this.wanted = this.limits(assumedExpansion)
+    return fetchBytes > 2 * this.wanted.fetchBytes
+  }
 }
-
-/** A Reader whose responses take about `maxBufferBytes` or less each, once decompressed. */
-export const adapt = (
-  { maxBufferBytes }: Port.ReaderOptions,
-  connect: (sizing: Sizing) => Port.Client<Port.Reader>
-): Port.Client<Port.Reader> =>
-  Effect.gen(function* () {
-    // Made before the fiber below, so that the fiber has stopped by the time that its clients close.
-    const scope = yield* Scope.fork(yield* Effect.scope)
-    const wanted = yield* Queue.sliding<number>(1)
-    const sizeFor = (expansion: number): number => maxBufferBytes / Math.max(expansion, 4)
-
-    const open = Effect.fnUntraced(function* (fetchBytes: number) {
-      let before: Traffic = { wire: 0, memory: 0 }
-      const statistics = (json: string): void => {
-        const now = trafficOf(json)
-        const memory = now.memory - before.memory
-        const fits = sizeFor(memory / (now.wire - before.wire))
-        before = now
-        // A trickle says little, and is served as well by any size.
-        const isTooSmall = fits > 3 * fetchBytes && memory > 2 * fetchBytes
-        const isTooLarge = fits < fetchBytes / 2 && memory > maxBufferBytes
-        if (isTooSmall || isTooLarge) Queue.offerUnsafe(wanted, fits)
-      }
-      const own = yield* Scope.fork(scope)
-      const close = Scope.close(own, Exit.void)
-      return {
-        close,
-        reader: yield* Effect.onError(Scope.provide(connect({ fetchBytes, statistics }), own), () => close)
-      }
-    })
-    let current = yield* open(sizeFor(assumedExpansion))
-
-    // If no other client can be connected, the present one goes on, and its statistics will ask again.
-    yield* Effect.gen(function* () {
-      const replaced = current
-      current = yield* Effect.flatMap(Queue.take(wanted), open)
-      yield* replaced.close
-      yield* Queue.clear(wanted)
-    }).pipe(Effect.ignore, Effect.forever, Effect.forkScoped)
-
-    const read: Port.Reader["read"] = (of, from, receiver) =>
-      Effect.suspend(() => {
-        const client = current
-        let next = from
-        const reading = client.reader.read(of, from, {
-          ...receiver,
-          deliver: (batch) => {
-            next = batch.place
-            receiver.deliver(batch)
-          }
-        })
-        // Closing a client fails its reads.
-        return Effect.catch(reading, (error) => (client === current ? Effect.fail(error) : read(of, next, receiver)))
-      })
-    return { read }
-  })
