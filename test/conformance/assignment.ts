@@ -36,6 +36,9 @@ export const assignment = (target: Target) => {
         function* (world) {
           const topics = [world.topic, yield* world.createTopic(3)]
           const join = world.join(new Seen().handler, { ...options, topics })
+          if ("protocol" in options && world.lacks("KIP-848")) {
+            return expect((yield* (yield* join).error).reason._tag).toBe("Unsupported")
+          }
           expect(sizes(yield* world.settle([yield* join, yield* join], 6))).toEqual(expected)
           expect((yield* world.describeGroup).assignor).toBe(options.assignor)
         }

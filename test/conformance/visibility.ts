@@ -2,21 +2,7 @@ import { Handler, Tracing } from "@effect-sarama/consumer"
 import { Message, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Data, Effect, Fiber, Metric, Option, Stream, Tracer } from "effect"
-import { marking, range, Seen, type Target, testsOn, until } from "../support/harness.ts"
-
-/** A group's series by name and attributes, such as `lag partition=0`. */
-const seriesOf = (groupId: string) =>
-  Effect.map(Metric.snapshot, (metrics) =>
-    Object.fromEntries(
-      metrics.flatMap(({ attributes, id, state }) => {
-        const { group, topic: _, ...rest } = attributes ?? {}
-        const name = [id.replace("kafka_consumer_", ""), ...Object.entries(rest).map((pair) => pair.join("="))].join(
-          " "
-        )
-        return group === groupId ? [[name, state as Record<string, any>]] : []
-      })
-    )
-  )
+import { marking, range, Seen, seriesOf, type Target, testsOn, until } from "../support/harness.ts"
 
 const recordSpans = () => {
   const spans: Array<Tracer.NativeSpan> = []

@@ -3,7 +3,8 @@ import { ConsumerGroup, type GroupEvent, Handler, type Session } from "@effect-s
 import { Admin, Kafka, KafkaError, type Message, Partition, Producer } from "@effect-sarama/core"
 import type * as Port from "@effect-sarama/core/Port"
 import { assert, it } from "@effect/vitest"
-import { Cause, Effect, Exit, Fiber, type Layer, Logger, type Scope, Stream } from "effect"
+import { Cause, Effect, Exit, Fiber, type Layer, Logger, Metric, type Scope, Stream } from "effect"
+import { TestClock } from "effect/testing"
 import { randomUUID } from "node:crypto"
 
 /** A cluster to run the suite on. */
@@ -11,6 +12,10 @@ export interface Target<R = never> {
   readonly layer: Layer.Layer<Kafka.Kafka | R, unknown>
   /** Removes a member from its group behind its back. It runs with the services of `layer`. */
   readonly evict: (groupId: string, memberId: string) => Effect.Effect<void, unknown, any>
+  /** What an older broker does not have. */
+  readonly lacks?: ReadonlyArray<string>
+  /** Time jumps ahead whenever all fibers wait, so members keep their default timings. */
+  readonly virtualTime?: boolean
 }
 
 export const protocols = [
@@ -41,6 +46,18 @@ export const kafkaErrorOf = (exit: Exit.Exit<unknown, unknown>): KafkaError.Kafk
   return error
 }
 
+/** A group's series by name and attributes, such as `lag partition=0`. */
+export const seriesOf = (groupId: string) =>
+  Effect.map(Metric.snapshot, (metrics) =>
+    Object.fromEntries(
+      metrics.flatMap(({ attributes, id, state }) => {
+        const { group, topic: _, ...rest } = attributes ?? {}
+        const name = [id.replace("kafka_consumer_", ""), ...Object.entries(rest).map((pair) => pair.join("="))]
+        return group === groupId ? [[name.join(" "), state as Record<string, any>]] : []
+      })
+    )
+  )
+
 /** Messages as handlers saw them. */
 export class Seen {
   readonly messages: Array<Message.Message> = []
@@ -48,6 +65,9 @@ export class Seen {
   readonly handler = Handler.eachMessage(this.record)
   offsets(partition = 0) {
     return this.messages.filter((message) => message.partition === partition).map((message) => message.offset)
+  }
+  get values() {
+    return this.messages.map((message) => String(message.value).trim())
   }
   count(count: number) {
     return until(`${count} messages`, () => this.messages.length >= count)
@@ -84,12 +104,11 @@ const makeWorld = Effect.fnUntraced(function* (
   const join = Effect.fnUntraced(function* <E, R>(handler: Handler.Handler<E, R>, options: JoinOptions = {}) {
     const { topics = [topic], via = (same: Port.Port) => same, ...rest } = options
     const chosen = { ...protocol?.options, ...rest }
-    const quick = chosen.protocol === "consumer" ? {} : { heartbeatInterval: 200 }
+    const quick = { maxWait: 100, heartbeatInterval: chosen.protocol === "consumer" ? undefined : 200 }
     const viaPort = Effect.provideService(Kafka.Kafka, via(port))
     const group = yield* ConsumerGroup.make({
       groupId,
-      maxWait: 100,
-      ...quick,
+      ...(!target.virtualTime && quick),
       ...chosen
     } as ConsumerGroup.Options).pipe(viaPort)
     const log: Array<Events> = []
@@ -164,6 +183,7 @@ const makeWorld = Effect.fnUntraced(function* (
     topic,
     /** Lines logged at Info and above. */
     logs,
+    lacks: (feature: "KIP-848" | "topic ids") => target.lacks?.includes(feature) ?? false,
     createTopic,
     join,
     settle,
@@ -179,6 +199,18 @@ const makeWorld = Effect.fnUntraced(function* (
         `commits at ${JSON.stringify(expected)}`,
         Effect.map(committed, (offsets) => Object.entries(expected).every(([key, offset]) => offsets[key] === offset))
       ),
+    /** The metadata of partition 0 as the broker has it. */
+    storedMetadata: Effect.flatMap(port.admin, (raw) => raw.committed(groupId, [{ topic, partition: 0 }])).pipe(
+      Effect.map(([commit]) => commit!.metadata),
+      Effect.scoped
+    ),
+    /** Commits to partition 0 of the empty group, with no check and no marker. */
+    commitAsAnotherClient: (offset: number, metadata: string) =>
+      Effect.flatMap(port.admin, (raw) =>
+        Effect.retry(raw.setOffsets(groupId, [{ topic, partition: 0, offset, metadata }]), {
+          while: (error) => error.isRetryable
+        })
+      ).pipe(Effect.scoped),
     /** Evicts the group's only member. */
     evict: Effect.flatMap(describeGroup, ({ members }) => target.evict(groupId, members[0]!.memberId)) as Effect.Effect<
       void,
@@ -188,11 +220,28 @@ const makeWorld = Effect.fnUntraced(function* (
 })
 
 export type World = Effect.Success<ReturnType<typeof makeWorld>>
+export type Member = Effect.Success<ReturnType<World["join"]>>
+
+// `adjust` waits for the fibers that it wakes, so the test starts with a sleep.
+const inVirtualTime = <A, E, R>(test: Effect.Effect<A, E, R>) =>
+  Effect.raceFirst(
+    Effect.delay(test, 1),
+    Effect.andThen(
+      Effect.forEach(range(1800), () => TestClock.adjust("1 second"), { discard: true }),
+      Effect.die("The test was still waiting after half an hour of virtual time.")
+    )
+  ).pipe(Effect.provide(TestClock.layer()))
 
 type Body<Args extends Array<unknown>, R> = (
   world: World,
   ...args: Args
 ) => Generator<Effect.Effect<any, any, Kafka.Kafka | Scope.Scope | R>, void>
+
+const expectUnsupported = Effect.fnUntraced(function* (world: World) {
+  const error = yield* (yield* world.join(new Seen().handler)).error
+  assert.strictEqual(error.reason._tag, "Unsupported")
+  assert.include(error.message, 'protocol: "classic"')
+})
 
 /** Declares tests on a target, each with a topic of so many partitions and a group of its own. */
 export const testsOn = <R = never>(target: Target<R>) => {
@@ -203,10 +252,13 @@ export const testsOn = <R = never>(target: Target<R>) => {
         const logs: Array<string> = []
         const logger = Logger.make(({ logLevel, message }) => logs.push(`${logLevel} ${String(message)}`))
         return Effect.flatMap(makeWorld(target, partitions, logs, protocol), (world) =>
-          Effect.gen(() => body(world))
+          protocol?.name === "KIP-848" && world.lacks("KIP-848")
+            ? expectUnsupported(world)
+            : Effect.gen(() => body(world))
         ).pipe(
           Effect.scoped,
           Effect.provide(target.layer),
+          (test) => (target.virtualTime ? inVirtualTime(test) : test),
           Effect.provide(Logger.layer([logger])),
           Effect.onError(() => Effect.sync(() => console.log(logs.join("\n"))))
         )
@@ -215,7 +267,7 @@ export const testsOn = <R = never>(target: Target<R>) => {
     )
   return {
     test: (name: string, partitions: number, body: Body<[], R>) => declare(name, partitions, undefined, body),
-    /** Runs under each protocol; `settle` asserts that the broker reports it. */
+    /** Runs under each protocol, which `settle` asserts that the broker reports. One that it lacks must be refused. */
     underEach: (
       name: string,
       partitions: number,
@@ -250,6 +302,14 @@ export const withAdmin =
   (port: Port.Port): Port.Port => ({
     ...port,
     admin: Effect.map(port.admin, (admin) => ({ ...admin, ...change(admin) }))
+  })
+
+/** For `via`: changes the Producer that a port makes. */
+export const withProducer =
+  (change: (producer: Port.Producer) => Partial<Port.Producer>) =>
+  (port: Port.Port): Port.Port => ({
+    ...port,
+    producer: (options) => Effect.map(port.producer(options), (producer) => ({ ...producer, ...change(producer) }))
   })
 
 export const timedOut = () => KafkaError.make({ _tag: "TimedOut", message: "No answer." })

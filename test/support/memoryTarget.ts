@@ -6,3 +6,6 @@ export const memory = {
   layer: TestKafka.layer({ consumerSessionTimeout: "6 seconds", minSessionTimeout: "1 second" }),
   evict: (groupId, memberId) => TestKafka.TestKafka.use((kafka) => kafka.evict(groupId, memberId))
 } satisfies Target
+
+/** The in-memory cluster under a TestClock, with every timing at its default. */
+export const virtual = { ...memory, layer: TestKafka.layer(), virtualTime: true } satisfies Target
