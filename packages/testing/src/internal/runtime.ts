@@ -2,7 +2,7 @@ import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import * as FiberSet from "effect/FiberSet"
 import * as Scheduler from "effect/Scheduler"
 import type * as Scope from "effect/Scope"
 
@@ -27,25 +27,14 @@ export const make: Effect.Effect<Runtime, never, Scope.Scope> = Effect.gen(funct
   const context = yield* Effect.context()
   const clock = Context.get(context, Clock.Clock)
   const dispatcher = Context.get(context, Scheduler.Scheduler).makeDispatcher()
-  const fork = Effect.runForkWith(context)
-  const timers = new Set<Fiber.Fiber<void>>()
-  let closed = false
-  yield* Effect.addFinalizer(() =>
-    Effect.sync(() => {
-      closed = true
-      for (const timer of timers) timer.interruptUnsafe()
-    })
-  )
+  const fork = yield* FiberSet.makeRuntime()
   return {
     isVirtual: "adjust" in clock,
     now: () => clock.currentTimeMillisUnsafe(),
     elapsed: () => Number(clock.monotonicTimeNanosUnsafe() / 1_000_000n),
     defer: (task) => dispatcher.scheduleTask(task, 0),
     after: (ms, task) => {
-      if (closed) return () => {}
       const timer = fork(Effect.map(clock.sleep(Duration.millis(Math.max(ms, 1))), task))
-      timers.add(timer)
-      timer.addObserver(() => timers.delete(timer))
       return () => timer.interruptUnsafe()
     }
   }

@@ -21,23 +21,19 @@ export const open = (cluster: Cluster): { readonly client: Port.Admin; readonly 
     throw fromCode(Code.nonEmptyGroup, { action: `${action} group ${groupId}` }, "it has members")
   }
 
-  const more = {
+  const client: Port.Admin = {
     listTopics: request("admin", () => topics.names),
-    describeTopic: (name: string) =>
+    describeTopic: (name) =>
       request("admin", () => {
         const { id, logs } = topics.get(name)
         const partitions = logs.map(({ partition }) => ({ partition, leader: 1, replicas: [1], inSyncReplicas: [1] }))
         return { name, id, partitions }
       }),
-    deleteGroup: (groupId: string) =>
+    deleteGroup: (groupId) =>
       request("admin", () => {
         requireEmpty(groupId, "delete")
         groups.get(groupId)?.delete()
-      })
-  }
-
-  const client: Port.Admin = {
-    ...more,
+      }),
     requireTopics: (names) => request("admin", () => names.forEach((name) => topics.get(name))),
     partitionCount: (topic) => request("admin", () => topics.get(topic).logs.length),
     createTopic: (spec) => request("admin", () => topics.create(spec)),

@@ -1,6 +1,7 @@
 import { Network } from "../network/network.ts"
 import { type Runtime, Signal } from "../runtime.ts"
-import { defaultSessionTimeoutMs, Group, type GroupClient } from "./group.ts"
+import { Group } from "./group.ts"
+import { defaultSessionTimeoutMs, type GroupClient } from "./rebalancer.ts"
 import { Topics } from "./topics.ts"
 import type { ProducerEpoch } from "./transactions.ts"
 
@@ -43,10 +44,10 @@ export class Cluster {
     this.changes = new Signal(runtime)
     this.network = new Network(runtime, settings.connectTimeoutMs)
     this.network.watchers.add(() => {
-      for (const group of this.groups.values()) group.schedule()
+      for (const group of this.groups.values()) group.rebalancer.schedule()
     })
     this.topics = new Topics(() => {
-      for (const group of this.groups.values()) group.topicsChanged()
+      for (const group of this.groups.values()) group.rebalancer.topicsChanged()
     })
   }
 

@@ -1,60 +1,16 @@
-import type * as KafkaError from "@effect-sarama/core/KafkaError"
-import * as Partition from "@effect-sarama/core/Partition"
 import type { GroupDetails } from "@effect-sarama/core/Admin"
-import { isEager, type Commit, type MemberOptions, type Protocol } from "@effect-sarama/core/Port"
-import { assignors } from "@effect-sarama/core/internal/shared/assignors"
 import { Code, fromCode } from "@effect-sarama/core/internal/shared/brokerErrors"
+import * as Partition from "@effect-sarama/core/Partition"
+import type { Commit } from "@effect-sarama/core/Port"
 import type * as Cause from "effect/Cause"
-import { eachOnItsOwn, type Network } from "../network/network.ts"
+import { eachOnItsOwn } from "../network/network.ts"
+import type { Cancel } from "../runtime.ts"
 import type { Log } from "./log.ts"
 import { Offsets, type Written } from "./offsets.ts"
-import { type Cancel, coalesced, type Runtime, type Signal } from "../runtime.ts"
-import type { Topics } from "./topics.ts"
+import { defaultProtocol, type GroupClient, type MemberState, Rebalancer, type Surroundings } from "./rebalancer.ts"
 
-/** The client's end of a membership. The coordinator calls it in mid-change, so it must not run a fiber. */
-export interface GroupClient {
-  readonly memberId: string
-  /** Undefined for a stand-in, which goes along with the group. */
-  readonly options: MemberOptions | undefined
-  readonly assigned: (logs: ReadonlyArray<Log>) => void
-  readonly revoked: (logs: ReadonlyArray<Log>, release: () => void) => void
-  readonly evicted: () => void
-  readonly refused: (error: KafkaError.KafkaError) => void
-}
-
-/** A member as the coordinator knows it. */
-export interface MemberState {
-  client: GroupClient
-  readonly owned: Set<Log>
-  /** Its share in the latest assignment. */
-  share: ReadonlyArray<Log>
-  /** What it may own for now: the cooperative protocol holds back, for a round, what another must give up first. */
-  target: ReadonlySet<Log>
-  /** `"joining"` until its first assignment, `"owed"` when it must hear of one even if that adds nothing. */
-  assignment: "joining" | "owed" | "told"
-  mustRevokeAll: boolean
-  revoking: { readonly release: () => void } | undefined
-  /** Set while no heartbeat comes: `"away"` is a static member that closed and said so. */
-  silence: { readonly why: "dead" | "away"; readonly expiresAt: number; readonly cancel: Cancel } | undefined
-}
-
-/** What a coordinator uses of its cluster. */
-interface Cluster {
-  readonly runtime: Runtime
-  readonly network: Network
-  readonly topics: Topics
-  readonly changes: Signal
+interface Cluster extends Surroundings {
   readonly settings: { readonly consumerSessionTimeoutMs: number; readonly minSessionTimeoutMs: number }
-}
-
-/** That of Kafka's clients, and under KIP-848 of its brokers. */
-export const defaultSessionTimeoutMs = 45_000
-
-const defaultProtocol: Protocol = {
-  name: "classic",
-  assignor: "cooperative-sticky",
-  sessionTimeoutMs: defaultSessionTimeoutMs,
-  heartbeatIntervalMs: 3000
 }
 
 // The broker's default for group.max.session.timeout.ms.
@@ -64,7 +20,7 @@ const maxSessionTimeoutMs = 1_800_000
 export const partitionsOf = (logs: Iterable<Log>): Array<Partition.TopicPartition> =>
   Array.from(logs, ({ partition, topic }) => ({ topic, partition })).toSorted(Partition.compare)
 
-/** The coordinator of one group. */
+/** The coordinator of one group: who is in it, and its offsets. */
 export class Group {
   readonly id: string
   readonly offsets: Offsets = new Offsets()
@@ -73,36 +29,24 @@ export class Group {
   readonly running: Set<GroupClient> = new Set()
   /** Under KIP-848, members that wait for their `instanceId` to come free. */
   readonly queued: Map<GroupClient, Cancel> = new Map()
-  protocol: Protocol = defaultProtocol
   /** False until a member joins or an offset is written, and again once the group is deleted. */
   exists = false
   /** What a handler has failed with, if one has since the latest member started. */
   failure: Cause.Cause<unknown> | undefined
+  readonly rebalancer: Rebalancer
   private readonly cluster: Cluster
-  private readonly taken = new Set<Log>()
-  private readonly wake: () => void
-  private standInTopics: ReadonlyArray<MemberOptions["topics"]> = []
-  private subscribed: ReadonlyArray<Log> = []
-  private stale = false
-  private reconciled = true
 
   constructor(cluster: Cluster, id: string) {
     this.cluster = cluster
     this.id = id
-    this.wake = coalesced(cluster.runtime, () => this.reconcile())
-  }
-
-  /** Whether every member has been told of its share. */
-  get stable(): boolean {
-    return (
-      this.reconciled &&
-      !this.stale &&
-      [...this.members.values()].every((member) => member.revoking === undefined && member.assignment === "told")
-    )
+    this.rebalancer = new Rebalancer(cluster, this.members, {
+      beforeRound: () => this.admitQueued(),
+      evict: (client) => this.evict(client)
+    })
   }
 
   sessionTimeoutMs(client: GroupClient): number {
-    const protocol = client.options?.protocol ?? this.protocol
+    const protocol = client.options?.protocol ?? this.rebalancer.protocol
     return protocol.name === "classic" ? protocol.sessionTimeoutMs : this.cluster.settings.consumerSessionTimeoutMs
   }
 
@@ -115,9 +59,9 @@ export class Group {
         const why = `a session timeout must be from ${min} ms (minSessionTimeout of TestKafka.layer) to 30 minutes`
         return this.refuse(client, Code.invalidSessionTimeout, why)
       }
-      const other = this.protocols(holder).find(
-        ({ assignor, name }) => name === "classic" && assignor !== protocol.assignor
-      )
+      const other = this.rebalancer
+        .protocols(holder)
+        .find(({ assignor, name }) => name === "classic" && assignor !== protocol.assignor)
       if (other !== undefined) {
         const why = `it uses the assignor "${other.assignor}", but this member asks for "${protocol.assignor}"`
         return this.refuse(client, Code.inconsistentGroupProtocol, why)
@@ -135,7 +79,7 @@ export class Group {
       revoking: undefined,
       silence: undefined
     })
-    this.invalidate()
+    this.rebalancer.invalidate()
   }
 
   /** Removes a member at once, without telling it. */
@@ -144,7 +88,7 @@ export class Group {
     const member = this.members.get(client)
     if (member === undefined) return
     this.drop(member)
-    this.invalidate()
+    this.rebalancer.invalidate()
   }
 
   evict(client: GroupClient): void {
@@ -164,20 +108,13 @@ export class Group {
       expiresAt: runtime.elapsed() + timeout,
       cancel: runtime.after(timeout, () => this.remove(client))
     }
-    this.schedule()
+    this.rebalancer.schedule()
   }
 
   /** Takes everything from everyone and shares it out again, whatever the protocol. */
   rebalance(): void {
     for (const member of this.members.values()) member.mustRevokeAll = member.owned.size > 0
-    this.invalidate()
-  }
-
-  /** Rebalances if the subscriptions now take other partitions. */
-  topicsChanged(): void {
-    if (this.members.size === 0) return
-    const now = this.subscriptions().logs
-    if (now.length !== this.subscribed.length || now.some((log, at) => log !== this.subscribed[at])) this.invalidate()
+    this.rebalancer.invalidate()
   }
 
   /** Writes an offset that counts once it is settled. */
@@ -194,17 +131,18 @@ export class Group {
 
   delete(): void {
     this.exists = false
-    this.protocol = defaultProtocol
+    this.rebalancer.protocol = defaultProtocol
     this.offsets.delete()
   }
 
   describe(): GroupDetails {
+    const { protocol, stable } = this.rebalancer
     const empty = this.members.size === 0
     return {
       groupId: this.id,
-      state: !this.exists ? "Dead" : empty ? "Empty" : this.stable ? "Stable" : "Rebalancing",
-      protocol: this.protocol.name,
-      assignor: empty && this.protocol.name === "classic" ? "" : this.protocol.assignor,
+      state: !this.exists ? "Dead" : empty ? "Empty" : stable ? "Stable" : "Rebalancing",
+      protocol: protocol.name,
+      assignor: empty && protocol.name === "classic" ? "" : protocol.assignor,
       members: Array.from(this.members.values(), ({ owned, client }) => ({
         memberId: client.memberId,
         instanceId: client.options?.instanceId,
@@ -213,32 +151,6 @@ export class Group {
         assignment: partitionsOf(owned)
       }))
     }
-  }
-
-  /** Has the coordinator look at the group in a later turn. */
-  schedule(): void {
-    this.reconciled = false
-    this.cluster.network.steps++
-    this.wake()
-  }
-
-  private invalidate(): void {
-    this.stale = true
-    this.schedule()
-  }
-
-  private protocols(except?: MemberState): Array<Protocol> {
-    return [...this.members.values()].flatMap((member) =>
-      member === except ? [] : (member.client.options?.protocol ?? [])
-    )
-  }
-
-  /** A broker runs a group under KIP-848 while any member speaks it, so that members can migrate one by one. */
-  private chooseProtocol(): void {
-    const spoken = this.protocols()
-    const chosen = spoken.find(({ name }) => name === "consumer") ?? spoken[0] ?? this.protocol
-    this.stale ||= chosen.name !== this.protocol.name || chosen.assignor !== this.protocol.assignor
-    this.protocol = chosen
   }
 
   private holderOfInstanceId(client: GroupClient): MemberState | undefined {
@@ -286,110 +198,16 @@ export class Group {
     member.assignment = "joining"
     member.mustRevokeAll = false
     this.members.set(client, member)
-    this.stale ||= String(previous.options?.topics) !== String(client.options?.topics)
-    this.schedule()
+    // A classic coordinator misses a change of topics here (KAFKA-12759), so the drivers make it rebalance.
+    if (String(previous.options?.topics) === String(client.options?.topics)) this.rebalancer.schedule()
+    else this.rebalancer.invalidate()
   }
 
   private drop(member: MemberState): void {
     member.revoking?.release()
     member.silence?.cancel()
     member.silence = undefined
-    this.free(member, [...member.owned])
+    this.rebalancer.free(member, [...member.owned])
     this.members.delete(member.client)
-  }
-
-  private free(member: MemberState, logs: ReadonlyArray<Log>): void {
-    for (const log of logs) {
-      member.owned.delete(log)
-      this.taken.delete(log)
-    }
-  }
-
-  private subscriptions(): {
-    readonly topicsOf: (member: MemberState) => Set<string>
-    readonly logs: ReadonlyArray<Log>
-  } {
-    const { topics } = this.cluster
-    const members = [...this.members.values()]
-    const asked = members.flatMap(({ client }) => (client.options === undefined ? [] : [client.options.topics]))
-    if (asked.length > 0) this.standInTopics = asked
-    const all = new Set(this.standInTopics.flatMap((subscription) => topics.matching(subscription)))
-    return {
-      topicsOf: ({ client }) => (client.options === undefined ? all : new Set(topics.matching(client.options.topics))),
-      logs: members.length === 0 ? [] : [...all].toSorted().flatMap((name) => topics.get(name).logs)
-    }
-  }
-
-  private reconcile(): void {
-    if (!this.cluster.network.up) return
-    this.admitQueued()
-    this.chooseProtocol()
-    this.reconciled = true
-    const members = [...this.members.values()]
-    const classic = this.protocol.name === "classic"
-    const eager = isEager(this.protocol)
-    const isFree = (member: MemberState) => member.silence === undefined && member.revoking === undefined
-    for (const member of members.filter(isFree)) {
-      if (member.mustRevokeAll || (eager && this.stale && member.assignment === "told"))
-        this.revoke(member, [...member.owned])
-    }
-    // A classic round waits until every member has rejoined, which a silent or draining one has not.
-    if (this.stale && (!classic || members.every(isFree))) this.assign(members)
-    if (!(eager && this.stale)) for (const member of members.filter(isFree)) this.converge(member)
-    this.cluster.changes.notify()
-  }
-
-  private assign(members: ReadonlyArray<MemberState>): void {
-    const { logs, topicsOf } = this.subscriptions()
-    // Static members go first and by name, so that their shares do not depend on who started when.
-    const name = (member: MemberState) => member.client.options?.instanceId ?? "\uffff"
-    const ordered = members.toSorted((a, b) => (name(a) === name(b) ? 0 : name(a) < name(b) ? -1 : 1))
-    const candidates = ordered.map((member) => ({ topics: topicsOf(member), previous: member.share }))
-    const shares = assignors[this.protocol.assignor](candidates, logs)
-    const classic = this.protocol.name === "classic"
-    this.subscribed = logs
-    this.stale = false
-    ordered.forEach((member, at) => {
-      member.share = shares[at]!
-      member.target = new Set(member.share.filter((log) => !classic || member.owned.has(log) || !this.taken.has(log)))
-      if (member.target.size < member.share.length) this.stale = true
-      if (classic) member.assignment = "owed"
-    })
-  }
-
-  private converge(member: MemberState): void {
-    const losing = [...member.owned].filter((log) => !member.target.has(log))
-    const gaining = [...member.target].filter((log) => !this.taken.has(log))
-    // In a group that is migrating, an eager member still gives up everything for each change.
-    const startsOver = isEager(member.client.options?.protocol) && member.assignment === "told"
-    if (startsOver && losing.length + gaining.length > 0) return this.revoke(member, [...member.owned])
-    if (losing.length > 0) return this.revoke(member, losing)
-    const isStandby = member.assignment === "joining" && member.target.size === 0 && !this.stale
-    if (gaining.length === 0 && member.assignment !== "owed" && !isStandby) return
-    for (const log of gaining) {
-      member.owned.add(log)
-      this.taken.add(log)
-    }
-    member.assignment = "told"
-    member.client.assigned(gaining)
-  }
-
-  private revoke(member: MemberState, logs: ReadonlyArray<Log>): void {
-    const { client } = member
-    const cancel =
-      client.options && this.cluster.runtime.after(client.options.rebalanceTimeoutMs, () => this.evict(client))
-    const revoking = {
-      release: () => {
-        if (member.revoking !== revoking) return
-        cancel?.()
-        member.revoking = undefined
-        this.free(member, logs)
-        this.schedule()
-      }
-    }
-    member.revoking = revoking
-    member.mustRevokeAll = false
-    member.assignment = "owed"
-    client.revoked(logs, revoking.release)
   }
 }

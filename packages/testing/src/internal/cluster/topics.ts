@@ -98,7 +98,7 @@ export class Topics {
       const { compacts, deletes } = this.get(at.topic).config
       if (deletes || !compacts) return this.log(at).deleteBefore(at.offset)
       const action = `delete records of ${Partition.label(at)}`
-      throw fromCode(44, { action }, "the topic's cleanup.policy is compact, without delete")
+      throw fromCode(Code.policyViolation, { action }, "the topic's cleanup.policy is compact, without delete")
     })
   }
 

@@ -6,7 +6,8 @@ import * as FiberSet from "effect/FiberSet"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type { Cluster } from "../cluster/cluster.ts"
-import type { Group, GroupClient } from "../cluster/group.ts"
+import type { Group } from "../cluster/group.ts"
+import type { GroupClient } from "../cluster/rebalancer.ts"
 import { sleepForReal } from "../runtime.ts"
 
 // As chai and node:assert, Jest, and Vitest's snapshots and custom matchers throw them.

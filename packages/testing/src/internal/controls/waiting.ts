@@ -66,7 +66,7 @@ export const instability = (cluster: Cluster, groupId: string, size?: number): O
   if (queued !== undefined) {
     return { message: `${queued.memberId} waits for its instanceId, which is in use.`, needsTheTest: runtime.isVirtual }
   }
-  if (!group.stable) return temporary("The group is rebalancing.")
+  if (!group.rebalancer.stable) return temporary("The group is rebalancing.")
   const starting = group.running.values().find((member) => member instanceof Member && !member.isSettled)
   if (starting !== undefined) return temporary(`${starting.memberId} has not finished starting its sessions.`)
   if (size === undefined || size === group.members.size) return undefined

@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import type { History } from "../history/entries.ts"
-import { defaultSessionTimeoutMs } from "../cluster/group.ts"
+import { defaultSessionTimeoutMs } from "../cluster/rebalancer.ts"
 import { topicsOf } from "../cluster/topics.ts"
 import { defaultFaults, type FaultKind, faultKinds, type Member, type Options, type Outcome } from "./options.ts"
 
