@@ -6,7 +6,7 @@ import { describe, expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as TestClock from "effect/testing/TestClock"
-import { at, join, numbered, openAdmin, openReader, readAll, reasonOf, settle } from "./clients.ts"
+import { at, classic, join, numbered, openAdmin, openReader, readAll, reasonOf, settle } from "./clients.ts"
 
 const test = (title: string, body: (kafka: TestKafka.Service) => Effect.Effect<void, unknown, any>) =>
   it.effect(title, () =>
@@ -295,6 +295,30 @@ describe("faults", () => {
       yield* kafka.up
       yield* Fiber.joinAll(late)
       expect((yield* kafka.messages("orders")).map(({ value }) => String(value))).toEqual(["late"])
+    }))
+})
+
+describe("time", () => {
+  test("on a TestClock lets records have real dates, but none far ahead", (kafka) =>
+    Effect.gen(function* () {
+      const send = (timestamp: number) => kafka.produce("orders", [{ value: "a", timestamp }])
+      yield* Effect.andThen(send(Date.UTC(2020, 0)), send(Date.now()))
+      expect(yield* reasonOf(send(Date.now() * 1000))).toBe("InvalidRecord")
+    }))
+
+  test("for a session is at least a default broker's 6 seconds", () =>
+    Effect.gen(function* () {
+      const { error } = yield* join({ protocol: classic("range", 5999) })
+      expect(error?.reason).toMatchObject({ _tag: "InvalidConfig", field: "sessionTimeout" })
+      expect((yield* join({ protocol: classic("range", 6000) })).held.size).toBe(1)
+    }))
+
+  test("is counted on while the wall clock steps back", (kafka) =>
+    Effect.gen(function* () {
+      yield* TestClock.setTime(3_600_000)
+      yield* join()
+      yield* Effect.andThen(TestClock.setTime(0), TestClock.adjust("1 second"))
+      expect((yield* kafka.requests).heartbeat).toBe(5)
     }))
 })
 

@@ -151,6 +151,14 @@ describe("static members", () => {
     }).pipe(cluster)
   )
 
+  it.effect.each(protocols)("$assignor gives one that restarts with other topics those, and no others", (protocol) =>
+    Effect.gen(function* () {
+      yield* (yield* join({ protocol, instanceId: "a" })).close
+      const again = yield* join({ protocol, instanceId: "a", topics: ["refunds"] })
+      expect([...again.held]).toEqual(["refunds/0", "refunds/1", "refunds/2"])
+    }).pipe(cluster)
+  )
+
   it.effect("classic fences the older of two with one id", () =>
     Effect.gen(function* () {
       const older = yield* join({ instanceId: "a" })

@@ -128,6 +128,32 @@ export const behavesLikeKafka = (layer: Layer.Layer<Kafka, KafkaError>) => {
     { "cleanup.policy": "compact", "max.message.bytes": "1000" }
   )
 
+  test("a timestamp may lie an hour ahead, and no further", (name) =>
+    Effect.gen(function* () {
+      const producer = yield* openProducer()
+      const send = (minutes: number) => producer.send([record(name, "a", { timestamp: Date.now() + minutes * 60_000 })])
+      yield* send(55)
+      expect((yield* Effect.flip(send(65))).reason).toMatchObject({ _tag: "InvalidRecord", field: "timestamp" })
+    }))
+
+  test(
+    "a topic that is only compacted keeps its records from deleteRecords",
+    (name) =>
+      Effect.gen(function* () {
+        yield* (yield* openProducer()).send([record(name, "a", { key: Buffer.from("k") })])
+        expect(yield* reasonOf((yield* openAdmin).deleteRecords([at(1, name)]))).toBe("InvalidState")
+        expect((yield* readAll(name, 0)).offsets).toEqual([0])
+      }),
+    { "cleanup.policy": "compact" }
+  )
+
+  test("two topics may not differ only in dots and underscores", (name) =>
+    Effect.gen(function* () {
+      const admin = yield* openAdmin
+      yield* admin.createTopic({ name: `${name}.b`, partitions: 1 })
+      expect(yield* reasonOf(admin.createTopic({ name: `${name}_b`, partitions: 1 }))).toBe("InvalidConfig")
+    }))
+
   test("a group keeps metadata, has its offsets set only when empty, and is dead until it has some", (name) =>
     Effect.gen(function* () {
       const admin = yield* openAdmin
