@@ -5,9 +5,9 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Layer, type Scope } from "effect"
 import { readFileSync } from "node:fs"
 import { join } from "node:path"
-import { batchingOf } from "../../packages/consumer/src/internal/batching.ts"
-import { poolingOf } from "../../packages/consumer/src/internal/pool.ts"
-import { settingsOf } from "../../packages/consumer/src/internal/settings.ts"
+import { batchingOf } from "../../packages/consumer/src/internal/handlers/batching.ts"
+import { poolingOf } from "../../packages/consumer/src/internal/handlers/pooling.ts"
+import { settingsOf } from "../../packages/consumer/src/internal/member/settings.ts"
 import { settingsOf as wakeUpSettingsOf } from "../../packages/consumer/src/internal/wakeUp/settings.ts"
 import { root } from "../system/programs/program.ts"
 import { pages } from "./pages.ts"
@@ -40,6 +40,9 @@ const producerSettings: Use = (options) =>
     return given
   })
 
+const consume = (handler: Handler.Handler) =>
+  Effect.flatMap(ConsumerGroup.make({ groupId: "g" }), (group) => group.consume(/.*/, handler))
+
 const pure =
   (settings: (options: any) => unknown): Use =>
   (options) =>
@@ -49,8 +52,8 @@ const pure =
 const subjects: Record<string, readonly [call: Use, settings: Use, base: object]> = {
   "Kafka.layer": [(options) => Layer.build(Kafka.layer(options)), Connection.resolve, { brokers: "localhost" }],
   "ConsumerGroup.make": [ConsumerGroup.make, pure(settingsOf), { groupId: "g" }],
-  "Handler.eachMessage": [(options) => Handler.eachMessage(() => Effect.void, options).build, pure(poolingOf), {}],
-  "Handler.eachBatch": [(options) => Handler.eachBatch(() => Effect.void, options).build, pure(batchingOf), {}],
+  "Handler.eachMessage": [(options) => consume(Handler.eachMessage(() => Effect.void, options)), pure(poolingOf), {}],
+  "Handler.eachBatch": [(options) => consume(Handler.eachBatch(() => Effect.void, options)), pure(batchingOf), {}],
   "Producer.make": [Producer.make, producerSettings, { transactionalId: "t" }],
   "WakeUp.layer": [(options) => Layer.build(WakeUp.layer(options)), pure(wakeUpSettingsOf), {}]
 }

@@ -2,7 +2,6 @@ import type { Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { NonEmptyReadonlyArray } from "effect/Array"
 import type * as Duration from "effect/Duration"
-import type * as Effect from "effect/Effect"
 import type * as Stream from "effect/Stream"
 
 /** How messages are gathered into batches. */
@@ -13,25 +12,17 @@ export interface BatchOptions {
   readonly maxWait?: Duration.Input | undefined
 }
 
-/** Runs the work on one message as a call that the claim watches. */
-export type Watch = <A, E, R>(message: Message, work: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
-
 /** One partition for one session; each run of one of its streams starts at the mark, and ends with the session. */
 export interface Claim extends TopicPartition {
   /** The offset at which the claim starts. */
   readonly initialOffset: number
   /** The text committed with that offset, or an empty one. */
   readonly metadata: string
-  /** The end of the log as last seen. */
-  readonly highWaterMark: number
+  /** The end of the log as last seen; undefined until the first fetch has been answered. */
+  readonly highWaterMark: number | undefined
   readonly messages: Stream.Stream<Message>
   /** Whatever is buffered, up to the group's `maxBatchSize`. */
   readonly batches: Stream.Stream<NonEmptyReadonlyArray<Message>>
   /** Batches that wait to fill. A partial one is handed over when the session ends cleanly. */
   readonly batchesOf: (options: BatchOptions) => Stream.Stream<NonEmptyReadonlyArray<Message>>
-  /**
-   * For handlers that run messages concurrently: from here on `stallTimeout`, `status` and the handling time go by the
-   * watched calls, where they otherwise go by pulls and marks.
-   */
-  readonly watchCalls: Effect.Effect<Watch>
 }

@@ -6,13 +6,14 @@ import type { Kafka } from "@effect-sarama/core/Kafka"
 import type { NonEmptyReadonlyArray } from "effect/Array"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import * as Stream from "effect/Stream"
 import type { BatchOptions, Claim } from "./Claim.ts"
-import { batchingOf, batchOptionNames } from "./internal/batching.ts"
-import { checkFunction } from "./internal/checks.ts"
-import { inOrder } from "./internal/inOrder.ts"
-import { makePool, poolingOf } from "./internal/pool.ts"
-import { makeRelay } from "./internal/relay.ts"
+import { batchingOf, batchOptionNames } from "./internal/handlers/batching.ts"
+import { checkFunction } from "./internal/handlers/checks.ts"
+import { type Build, buildOf, type Definition, handlerOf, type Opaque } from "./internal/handlers/definition.ts"
+import * as InOrder from "./internal/handlers/inOrder.ts"
+import { pooled } from "./internal/handlers/pool.ts"
+import { poolingOf, poolOptionNames, type PoolOptions } from "./internal/handlers/pooling.ts"
+import * as Transactional from "./internal/handlers/transactional.ts"
 import type { Session } from "./Session.ts"
 
 /** What a member does with its sessions; implement it with an object or a class. */
@@ -25,19 +26,8 @@ export interface Lifecycle<State = void, E = never, R = never> {
   cleanup?(session: Session, state: State): Effect.Effect<unknown, E | KafkaError, R | Scope.Scope>
 }
 
-/** A handler as one `consume` runs it. */
-export interface Definition<out E, out R> {
-  readonly lifecycle: Lifecycle<unknown, E, R>
-  readonly perPartition: boolean
-  /** False where only transactions commit offsets. */
-  readonly commitsMarks: boolean
-}
-
 /** What `consume` runs; its errors and services become those of `consume`. */
-export interface Handler<out E = never, out R = never> {
-  /** Runs once for each `consume`, in its Scope. */
-  readonly build: Effect.Effect<Definition<E, R>, E | KafkaError, R | Scope.Scope>
-}
+export interface Handler<out E = never, out R = never> extends Opaque<E, R> {}
 
 /** Makes a handler from a lifecycle, inferring its state, errors and services. */
 export interface Constructor {
@@ -54,76 +44,71 @@ export interface Constructor {
   <State, E = never, R = never>(lifecycle: Lifecycle<State, E, R>): Handler<E, Exclude<R, Scope.Scope>>
 }
 
-const constructor = (perPartition: boolean): Constructor =>
-  ((lifecycle: Lifecycle<unknown>): Handler => ({
-    build: Check.run(() => {
-      // oxlint-disable-next-line typescript/unbound-method -- each is called with the lifecycle as its `this`.
-      const { cleanup, consumeClaim, setup } = lifecycle ?? {}
-      const checked = {
-        consumeClaim: checkFunction("consumeClaim", consumeClaim, lifecycle),
-        ...(setup !== undefined && { setup: checkFunction("setup", setup, lifecycle) }),
-        ...(cleanup !== undefined && { cleanup: checkFunction("cleanup", cleanup, lifecycle) })
-      }
-      return { lifecycle: checked, perPartition, commitsMarks: true }
-    })
-  })) as unknown as Constructor
+const definitionOf = (lifecycle: Lifecycle<unknown>, oneSession: boolean): Definition<never> => {
+  // oxlint-disable-next-line typescript/unbound-method -- each is called with the lifecycle as its `this`.
+  const { cleanup, consumeClaim, setup } = lifecycle ?? {}
+  const consume = checkFunction("consumeClaim", consumeClaim, lifecycle)
+  const setUp = setup === undefined ? () => Effect.void : checkFunction("setup", setup, lifecycle)
+  const cleanUp = cleanup === undefined ? () => Effect.void : checkFunction("cleanup", cleanup, lifecycle)
+  return {
+    oneSession,
+    setup: (open) => setUp(open.session),
+    consumeClaim: (open, source, state) => consume(open.session, open.claimOf(source), state),
+    cleanup: (open, state) => cleanUp(open.session, state)
+  }
+}
+
+const constructor = (oneSession: boolean): Constructor =>
+  ((lifecycle: Lifecycle<unknown>) =>
+    handlerOf(Check.run(() => definitionOf(lifecycle, oneSession)))) as unknown as Constructor
 
 /** A handler with one session for the whole assignment, as in Sarama. */
-export const make: Constructor = constructor(false)
+export const make: Constructor = constructor(true)
 
 /** A handler with one session for each partition, so that a rebalance touches only the partitions that move. */
-export const perPartition: Constructor = constructor(true)
+export const perPartition: Constructor = constructor(false)
 
 /** Builds a handler once for each `consume`, in its Scope: for services and member-wide state. */
 export const unwrap = <E1, R1, E2, R2>(
   effect: Effect.Effect<Handler<E1, R1>, E2, R2>
-): Handler<E1 | E2, R1 | Exclude<R2, Scope.Scope>> => ({
-  build: Effect.flatMap(effect, (handler) => handler.build) as Handler<E1 | E2, R1 | Exclude<R2, Scope.Scope>>["build"]
-})
+): Handler<E1 | E2, R1 | Exclude<R2, Scope.Scope>> =>
+  handlerOf(
+    Effect.flatMap(effect, (handler) => Effect.flatten(Check.run(() => buildOf(handler)))) as Build<
+      E1 | E2,
+      R1 | Exclude<R2, Scope.Scope>
+    >
+  )
 
-/** How `eachMessage` overlaps calls. */
-export interface EachMessageOptions {
-  /** Which messages wait for one another: those of a partition (the default), those of a key in it, or none. */
-  readonly ordering?: "partition" | "key" | "none" | undefined
-  /** The most calls at once in the whole member; by default one for each partition, or 16 with another `ordering`. */
-  readonly concurrency?: number | "unbounded" | undefined
-  /** How many messages of a partition may be in hand past its mark; 1,000 by default, or `concurrency` if that is more. */
-  readonly maxAhead?: number | undefined
-}
+/** Settings of `eachMessage`. */
+export interface EachMessageOptions extends PoolOptions {}
 
-/** Calls `f` for each message, and marks it when `f` has succeeded for it and all before it. */
+/** Calls `f` for each message, in a Scope of its own, and marks it when `f` has succeeded for it and all before it. */
 export const eachMessage = <E, R>(
   f: (message: Message) => Effect.Effect<unknown, E, R>,
   options: EachMessageOptions = {}
-): Handler<E, R> => ({
-  build: Effect.flatMap(
-    Check.run(() => ({ call: checkFunction("f", f), pooling: poolingOf(options) })),
-    ({ call, pooling }) => own({ consumeClaim: pooling === undefined ? inOrder(call) : makePool(call, pooling) })
+): Handler<E, Exclude<R, Scope.Scope>> =>
+  handlerOf(
+    Check.run(() => {
+      const call = checkFunction("f", f)
+      Check.options("eachMessage options", options, poolOptionNames)
+      const pooling = poolingOf(options)
+      const definition = pooling === undefined ? InOrder.eachMessage<E, R>(call) : pooled<E, R>(call, pooling)
+      return definition as Definition<E, Exclude<R, Scope.Scope>>
+    })
   )
-})
 
-/** Calls `f` for each batch of a partition in turn, and marks the batch when `f` succeeds. */
+/** Calls `f` for each batch of a partition in turn, in a Scope of its own, and marks the batch when `f` succeeds. */
 export const eachBatch = <E, R>(
   f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
   options: BatchOptions = {}
-): Handler<E, R> => ({
-  build: Effect.flatMap(
+): Handler<E, Exclude<R, Scope.Scope>> =>
+  handlerOf(
     Check.run(() => {
       Check.options("eachBatch options", options, batchOptionNames)
-      batchingOf(options)
-      return checkFunction("f", f)
-    }),
-    (call) =>
-      own({
-        consumeClaim: (session, claim) =>
-          Stream.runForEach(claim.batchesOf(options), (messages) => {
-            // Taken first, in case `f` sorts or empties the array.
-            const last = messages.at(-1)!
-            return Effect.flatMap(call(messages), () => session.markMessage(last))
-          })
-      })
+      const definition = InOrder.eachBatch<E, R>(checkFunction("f", f), batchingOf(options))
+      return definition as Definition<E, Exclude<R, Scope.Scope>>
+    })
   )
-})
 
 /** Settings of `transactional`: those of its producer, and of its batches. */
 export interface TransactionalOptions extends Producer.Options, BatchOptions {
@@ -135,11 +120,14 @@ export interface TransactionalOptions extends Producer.Options, BatchOptions {
 export const transactional = <E, R>(
   f: (messages: NonEmptyReadonlyArray<Message>, producer: Producer.Service) => Effect.Effect<unknown, E, R>,
   options: TransactionalOptions
-): Handler<E, Exclude<R, Producer.Producer> | Kafka> => ({
-  build: Effect.gen(function* () {
-    const call = yield* Check.run(() => checkFunction("f", f))
-    return { ...(yield* own({ consumeClaim: yield* makeRelay(call, options) })), commitsMarks: false }
-  })
-})
-
-const own = <E, R>(lifecycle: Lifecycle<void, E, R>): Handler<E, R>["build"] => perPartition(lifecycle).build
+): Handler<E, Exclude<Exclude<R, Scope.Scope>, Producer.Producer> | Kafka> =>
+  handlerOf<E, Exclude<Exclude<R, Scope.Scope>, Producer.Producer> | Kafka>(
+    Effect.flatten(
+      Check.run(() => {
+        const call = checkFunction("f", f)
+        Check.id("transactionalId", options?.transactionalId)
+        const { maxSize, maxWait, ...producerOptions } = options
+        return Transactional.transactional(call, batchingOf({ maxSize, maxWait }), producerOptions)
+      })
+    )
+  )

@@ -1,7 +1,6 @@
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"
 import type { Position, TopicPartition } from "@effect-sarama/core/Partition"
-import type * as Producer from "@effect-sarama/core/Producer"
 import type * as Cause from "effect/Cause"
 import type * as Effect from "effect/Effect"
 
@@ -34,8 +33,6 @@ export interface Session {
   readonly commitAsync: Effect.Effect<void>
   /** Moves the mark, forwards or backwards; the claim's next message is the one at that position. */
   readonly seek: (of: TopicPartition, position: Position) => Effect.Effect<void, KafkaError>
-  /** Makes the producer's open transaction commit the offset after this message; mark it once that has succeeded. */
-  readonly addToTransaction: (producer: Producer.Service, message: Markable) => Effect.Effect<void, KafkaError>
   /** Waits for the session to start ending. */
   readonly done: Effect.Effect<EndCause>
 }

@@ -13,11 +13,12 @@ import type * as Scope from "effect/Scope"
 import type { SqlClient } from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
 import type { BatchOptions } from "./Claim.ts"
-import * as Handler from "./Handler.ts"
-import { batchingOf, batchOptionNames } from "./internal/batching.ts"
-import { checkFunction } from "./internal/checks.ts"
-import { makeOffsetTable } from "./internal/offsetTable.ts"
-import { makeStoredClaims, type StoredOptions } from "./internal/storedClaims.ts"
+import type * as Handler from "./Handler.ts"
+import { batchingOf, batchOptionNames } from "./internal/handlers/batching.ts"
+import { checkFunction } from "./internal/handlers/checks.ts"
+import { makeOffsetTable } from "./internal/handlers/sql/table.ts"
+import { type Build, handlerOf } from "./internal/handlers/definition.ts"
+import { type Options as StoredOptions, storedInSql } from "./internal/handlers/sql/claims.ts"
 
 /** Where the offsets are. */
 export interface TableOptions {
@@ -43,7 +44,7 @@ export interface Options<E = never> extends TableOptions, BatchOptions {
   readonly idleTimeout?: Duration.Input | undefined
 }
 
-const retryingOf = <E, R>(retry: Options<E>["retry"]): StoredOptions<E, R>["retrying"] => {
+const retryingOf = <E>(retry: Options<E>["retry"]): StoredOptions<E, never>["retrying"] => {
   if (retry === undefined) return (attempt) => attempt
   if (Schedule.isSchedule(retry)) return (attempt) => Effect.retry(attempt, retry as Schedule.Schedule<unknown>)
   Check.options("retry", retry, ["schedule", "times", "while", "until"])
@@ -60,25 +61,23 @@ export const eachBatch = <E, R>(
   f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
   options: Options<NoInfer<E>> = {}
 ): Handler.Handler<E | SqlError | KafkaError, Exclude<R, Scope.Scope> | SqlClient | Kafka> =>
-  Handler.unwrap(
+  handlerOf(
     Effect.gen(function* () {
       const settings = yield* Check.run(() => {
         Check.options("SqlOffsets options", options, ["table", "retry", "idleTimeout", ...batchOptionNames])
-        batchingOf(options)
         return {
+          batching: batchingOf(options),
           f: checkFunction("f", f),
-          batches: { maxSize: options.maxSize, maxWait: options.maxWait },
-          retrying: retryingOf<E, Exclude<R, Scope.Scope>>(options.retry),
+          retrying: retryingOf<E>(options.retry),
           idleMs: idleMsOf(options.idleTimeout)
         }
       })
       const table = yield* makeOffsetTable(options.table)
       // Before joining, so that a missing table disturbs no group, and outside `retry`, which would hide it.
       yield* Effect.catchTag(table.probe, "SqlError", (error) => (options.retry ? Effect.void : Effect.fail(error)))
-      const scoped = (messages: NonEmptyReadonlyArray<Message>) => Effect.scoped(settings.f(messages))
-      return Handler.perPartition(yield* makeStoredClaims({ ...settings, f: scoped, table }))
-    })
-  ) as Handler.Handler<E | SqlError | KafkaError, Exclude<R, Scope.Scope> | SqlClient | Kafka>
+      return yield* storedInSql<E, R>({ ...settings, table })
+    }) as Build<E | SqlError, Exclude<R, Scope.Scope> | SqlClient>
+  )
 
 const tableOf = (options: TableOptions): ReturnType<typeof makeOffsetTable> =>
   Effect.flatMap(
@@ -86,9 +85,9 @@ const tableOf = (options: TableOptions): ReturnType<typeof makeOffsetTable> =>
     () => makeOffsetTable(options.table)
   )
 
-/** Creates the table unless it exists; several processes may run this at once. */
+/** Creates the table, or adds the columns that it lacks; several processes may run this at once. */
 export const migrate = (options: TableOptions = {}): Effect.Effect<void, SqlError | KafkaError, SqlClient> =>
-  Effect.flatMap(tableOf(options), (table) => Effect.andThen(table.create, table.probe))
+  Effect.flatMap(tableOf(options), (table) => table.migrate)
 
 /** Moves a group's stored offsets in a topic or in some partitions, and gives them; running members follow. */
 export const reset = (

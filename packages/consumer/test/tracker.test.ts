@@ -1,6 +1,6 @@
 import { expect, it } from "@effect/vitest"
 import { Effect, Random } from "effect"
-import { type Ticket, Tracker } from "../src/internal/tracker.ts"
+import { type Ticket, Tracker } from "../src/internal/handlers/tracker.ts"
 
 it.effect.each([1, 2, 3, 4, 5])(
   "the mark is the lowest unfinished offset, whatever the order and gaps (seed %i)",

@@ -53,7 +53,9 @@ it("lets errors and services flow out of every kind of handler", () => {
 
   const layer = ConsumerGroup.serve({ groupId: "g", topics: ["orders"] }, handler)
   type Errors = "declined" | KafkaError.KafkaError
-  expectTypeOf(layer).toEqualTypeOf<Layer.Layer<never, Errors, Consumers.Consumers | Kafka.Kafka | Ledger | Mail>>()
+  expectTypeOf(layer).toEqualTypeOf<
+    Layer.Layer<never, Errors, Consumers.Launched<Errors> | Kafka.Kafka | Ledger | Mail>
+  >()
   expectTypeOf(Consumers.launch(layer)).toEqualTypeOf<Effect.Effect<never, Errors, Kafka.Kafka | Ledger | Mail>>()
 })
 

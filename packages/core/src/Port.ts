@@ -2,6 +2,7 @@
  * What an implementation of `Kafka` provides. Arguments are validated before they get here. Each call is one attempt
  * that ends in bounded time and can be interrupted; callers retry errors that are `isRetryable`.
  */
+import type * as Cause from "effect/Cause"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { GroupDetails, GroupSummary, TopicDetails, TopicSpec } from "./internal/adminTypes.ts"
@@ -91,6 +92,8 @@ export interface Progress {
   readonly settled: (settled: boolean) => void
   /** Called when a claim starts, and each time its mark moves. */
   readonly marked: (of: TopicPartition, next: number) => void
+  /** Called when a handler fails, before the other claims drain. */
+  readonly failed: (cause: Cause.Cause<unknown>) => void
 }
 
 /** A place in a group. It joins when made; closing releases all it holds and, unless it is static, leaves. */

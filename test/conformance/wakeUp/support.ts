@@ -32,7 +32,7 @@ export const wakeUp = Effect.fnUntraced(function* (
   const pollers: Array<Isolation> = []
   const holdNew = { poller: false, member: false }
   const watched = (reader: Port.Reader, byPoller: boolean): Port.Reader => ({
-    read: (of, { offset: from }, { deliver }) =>
+    read: (of, from, { deliver, ...receiver }) =>
       Effect.suspend(() => {
         const read: Read = {
           byPoller,
@@ -46,11 +46,10 @@ export const wakeUp = Effect.fnUntraced(function* (
           }
         }
         reads.push(read)
-        const reading = reader.read(
-          of,
-          { offset: from },
-          { deliver: (batch) => (read.held ? read.held.push(batch) : deliver(batch)) }
-        )
+        const reading = reader.read(of, from, {
+          ...receiver,
+          deliver: (batch) => (read.held ? read.held.push(batch) : deliver(batch))
+        })
         return Effect.ensuring(
           reading,
           Effect.sync(() => (read.isOpen = false))

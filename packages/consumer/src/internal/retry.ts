@@ -1,3 +1,4 @@
+import { backoffMs } from "@effect-sarama/core/internal/shared/backoff"
 import type { KafkaError, Tag } from "@effect-sarama/core/KafkaError"
 import type { Io } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
@@ -15,9 +16,9 @@ const permanent: ReadonlySet<Tag> = new Set<Tag>([
 /** Whether an error needs a person. A running member outlasts all others, even those it cannot name. */
 export const isPermanent = (error: KafkaError): boolean => permanent.has(error.reason._tag)
 
-/** The pause after so many failures in a row. The first retry is at once, since that often succeeds. */
+/** The pause after so many failures in a row. */
 export const backOff = (failures: number): Effect.Effect<void> =>
-  failures <= 1 ? Effect.yieldNow : Effect.sleep(Math.min(1000, 25 * 2 ** (failures - 1)))
+  backoffMs(failures) === 0 ? Effect.yieldNow : Effect.sleep(backoffMs(failures))
 
 /** `backOff`, with one warning if the failures go on; `what` follows "Still trying to". */
 export const beforeRetry = (what: string, failures: number, error: KafkaError): Effect.Effect<void> =>

@@ -1,6 +1,6 @@
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch, Reader } from "@effect-sarama/core/Port"
+import type { Place, Reader, Receiver } from "@effect-sarama/core/Port"
 import type * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -36,16 +36,21 @@ export class Task {
     })
   }
 
-  /** Starts a read; one that was stopped or replaced delivers nothing more. */
+  /** Starts a read; one that was stopped or replaced tells its receiver nothing more. */
   read(
     reader: Reader,
     of: TopicPartition,
-    from: number,
-    onBatch: (batch: Batch) => void,
+    from: Place,
+    { deliver, demand, onOutage }: Receiver,
     onFailure: (cause: Cause.Cause<KafkaError>) => void
   ): void {
     this.start(
-      (isCurrent) => reader.read(of, { offset: from }, { deliver: (batch) => isCurrent() && onBatch(batch) }),
+      (isCurrent) =>
+        reader.read(of, from, {
+          demand,
+          deliver: (batch) => isCurrent() && deliver(batch),
+          onOutage: (error) => isCurrent() && onOutage?.(error)
+        }),
       (exit) => Exit.isFailure(exit) && onFailure(exit.cause)
     )
   }

@@ -2,23 +2,23 @@ import type { Isolation } from "@effect-sarama/core/Message"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch, Io, Port, Reader } from "@effect-sarama/core/Port"
+import type { Batch, Io, Place, Port, Reader } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
-import * as Clock from "effect/Clock"
 import type * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Option from "effect/Option"
-import { copyOnDemand } from "./copy.ts"
 import { Task } from "../task.ts"
+import { millis } from "../time.ts"
+import { copyOnDemand } from "./copy.ts"
 
 /** One group's interest in a partition. */
 export interface Subscriber {
   readonly of: TopicPartition
   readonly groupId: string | undefined
-  /** The first offset that it lacks. */
-  readonly next: number
+  /** Where the first message that it lacks would be. */
+  readonly place: Place
   readonly onPolled: (batch: Batch) => void
   /** The subscription is over; `error` is given if it is about this partition alone. */
   readonly onDropped: (error: KafkaError | undefined) => void
@@ -30,13 +30,18 @@ interface Feed {
   readonly subscribers: Set<Subscriber>
   readonly task: Task
   /** Undefined until a batch has proved that the partition is being fetched. */
-  next: number | undefined
+  place: Place | undefined
 }
 
 interface Connection {
   readonly reader: Reader
   readonly failure: Deferred.Deferred<never, KafkaError>
 }
+
+/** False if the two may be in different logs, which only a Reader that starts at each can tell. */
+export const agree = (a: Place, b: Place): boolean =>
+  (a.topicId ?? b.topicId) === (b.topicId ?? a.topicId) &&
+  (a.previous ?? b.previous)?.leaderEpoch === (b.previous ?? a.previous)?.leaderEpoch
 
 const mebibyte = 2 ** 20
 const firstPauseMs = 250
@@ -58,7 +63,7 @@ export class Poller {
     const { of } = subscriber
     const known = this.feeds.get(Partition.label(of))
     if (known !== undefined) return void known.subscribers.add(subscriber)
-    const feed: Feed = { of, subscribers: new Set([subscriber]), task: new Task(this.context), next: undefined }
+    const feed: Feed = { of, subscribers: new Set([subscriber]), task: new Task(this.context), place: undefined }
     this.feeds.set(Partition.label(of), feed)
     this.groupId = subscriber.groupId
     if (this.connection === undefined) this.wanted.openUnsafe()
@@ -70,26 +75,26 @@ export class Poller {
     if (feed?.subscribers.delete(subscriber) && feed.subscribers.size === 0) this.drop([feed])
   }
 
-  /** Whether the partition is being fetched, and from no later than the subscriber needs. */
+  /** Whether the partition is being fetched, in the subscriber's log and from no later than it needs. */
   covers(subscriber: Subscriber): boolean {
     const feed = this.feeds.get(Partition.label(subscriber.of))
-    return feed?.next !== undefined && feed.next <= subscriber.next && feed.subscribers.has(subscriber)
+    if (feed?.place === undefined || !feed.subscribers.has(subscriber)) return false
+    return feed.place.offset <= subscriber.place.offset && agree(feed.place, subscriber.place)
   }
 
   /** Keeps a Reader for as long as it runs, and makes another after a failure. */
   run(kafka: Port, isolation: Isolation, maxWaitMs: number): Effect.Effect<never> {
     return Effect.gen({ self: this }, function* () {
-      let pauseMs = firstPauseMs
+      let failures = 0
       while (true) {
         yield* this.wanted.await
-        const startedAt = yield* Clock.currentTimeMillis
+        const startedAt = yield* millis
         const cause = yield* Effect.flip(Effect.sandbox(this.serve(kafka, isolation, maxWaitMs)))
-        if ((yield* Clock.currentTimeMillis) - startedAt > 2 * longestPauseMs) pauseMs = firstPauseMs
+        if ((yield* millis) - startedAt > 2 * longestPauseMs) failures = 0
         yield* Effect.logWarning(
           `The wake-up poller failed, so members fetch for themselves until it is back: ${String(Cause.squash(cause))}`
         )
-        yield* Effect.sleep(pauseMs)
-        pauseMs = Math.min(2 * pauseMs, longestPauseMs)
+        yield* Effect.sleep(Math.min(firstPauseMs * 2 ** failures++, longestPauseMs))
       }
     }).pipe(Effect.orDie)
   }
@@ -125,18 +130,22 @@ export class Poller {
 
   private start(feed: Feed, { failure, reader }: Connection): void {
     if (feed.subscribers.size === 0) return
-    const from = Math.min(...Array.from(feed.subscribers, ({ next }) => next))
+    const from = Array.from(feed.subscribers, ({ place }) => place).reduce((a, b) => (b.offset < a.offset ? b : a))
     const onFailure = (cause: Cause.Cause<KafkaError>): void => {
       const error = Option.getOrUndefined(Cause.findErrorOption(cause))
       const tag = error?.reason._tag
       if (tag === "OutOfRange" || tag === "UnknownTopic") this.drop([feed], error)
       else Deferred.doneUnsafe(failure, Effect.failCause(cause))
     }
-    feed.task.read(reader, feed.of, from, (batch) => this.handOut(feed, batch), onFailure)
+    const receiver = {
+      deliver: (batch: Batch) => this.handOut(feed, batch),
+      onOutage: (error: KafkaError | undefined) => error && this.drop([feed], error)
+    }
+    feed.task.read(reader, feed.of, from, receiver, onFailure)
   }
 
   private handOut(feed: Feed, batch: Batch): void {
-    feed.next = batch.next
+    feed.place = batch.place
     const subscribers = [...feed.subscribers]
     // Nobody gets the original of a shared batch: a slower group may copy it long after a faster one has handled it.
     const shared = subscribers.length > 1 && batch.count > 0 ? copyOnDemand(batch) : batch

@@ -1,13 +1,31 @@
 import type { Isolation } from "@effect-sarama/core/Message"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
 import * as Partition from "@effect-sarama/core/Partition"
+import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Port, Reader } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { GroupPartition, Status } from "../../WakeUp.ts"
 import { Poller } from "./poller.ts"
 import type { Settings } from "./settings.ts"
 import { type Home, Watch } from "./watch.ts"
+
+/** A partition as one group reads it. */
+export interface GroupPartition extends TopicPartition {
+  /** Undefined for a Reader that was made outside any group. */
+  readonly groupId: string | undefined
+}
+
+/** Who fetches what. A partition that is paused or held back by a full buffer is in neither list. */
+export interface Status {
+  /** Served by the poller alone; by topic, partition and group. */
+  readonly asleep: ReadonlyArray<GroupPartition>
+  /** Fetched by their members. */
+  readonly awake: ReadonlyArray<GroupPartition>
+  /** How often a partition has fallen asleep. */
+  readonly sleeps: number
+  /** How often traffic or trouble has woken one. */
+  readonly wakes: number
+}
 
 /** A member's reads, by partition. */
 type Watches = Map<string, Watch>
@@ -18,7 +36,7 @@ const list = (watches: ReadonlyArray<Watch>): Array<GroupPartition> =>
     .toSorted((a, b) => Partition.compare(a, b) || (a.groupId ?? "").localeCompare(b.groupId ?? ""))
 
 const wrap = (home: Home, watches: Watches): Reader => ({
-  read: ({ topic, partition }, { offset: from }, { deliver }) =>
+  read: ({ topic, partition }, from, receiver) =>
     Effect.callback<never, KafkaError>(
       (resume) => {
         const of = { topic, partition }
@@ -30,7 +48,7 @@ const wrap = (home: Home, watches: Watches): Reader => ({
         const watch: Watch = new Watch(home, {
           of,
           from,
-          deliver,
+          receiver,
           end: (result) => {
             forget()
             resume(result)
@@ -71,7 +89,7 @@ export const make = (
         () =>
           Effect.sync(() => {
             members.delete(watches)
-            for (const watch of Array.from(watches.values())) watch.beAwake()
+            for (const watch of Array.from(watches.values())) watch.wake()
           })
       )
       const own = yield* kafka.reader(options)
@@ -80,7 +98,7 @@ export const make = (
 
     const status = Effect.sync(() => {
       const all = [...members].flatMap((watches) => Array.from(watches.values()))
-      const { asleep = [], awake = [] } = Object.groupBy(all, (watch) => (watch.isAsleep ? "asleep" : "awake"))
+      const { asleep = [], awake = [] } = Object.groupBy(all, (watch) => watch.state)
       return { asleep: list(asleep), awake: list(awake), ...counts }
     })
 

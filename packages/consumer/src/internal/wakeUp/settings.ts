@@ -1,5 +1,15 @@
 import * as Check from "@effect-sarama/core/internal/shared/check"
-import type { Options } from "../../WakeUp.ts"
+import type * as Duration from "effect/Duration"
+
+/** When partitions sleep and wake. */
+export interface Options {
+  /** The time over which messages are counted, and the least that a partition stays awake; 5 seconds by default. */
+  readonly window?: Duration.Input | undefined
+  /** A partition wakes at this many messages in a window, and sleeps at under half as many; 100 by default. */
+  readonly wakeAt?: number | undefined
+  /** How long the broker holds a fetch of the poller that finds nothing; 10 seconds by default. */
+  readonly maxWait?: Duration.Input | undefined
+}
 
 export interface Settings {
   readonly windowMs: number

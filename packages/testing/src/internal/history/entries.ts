@@ -1,22 +1,13 @@
 /** The data of a history and the names of its rules, which users import from `History`. */
+import type { Step } from "@effect-sarama/consumer/internal/shared/observer"
 import type { EndCause } from "@effect-sarama/consumer/Session"
-import type { PartitionOffset, TopicPartition } from "@effect-sarama/core/Partition"
+import type { PartitionOffset } from "@effect-sarama/core/Partition"
 
 /** What a member records. Those up to `Finished` are written as they happen; the group's events may come later. */
 export type MemberFact =
-  /** `setup` is called. */
-  | { readonly _tag: "Opened"; readonly session: number; readonly claims: ReadonlyArray<TopicPartition> }
-  /** `setup` has succeeded; `cleanup` is called; the session's Scope has closed. */
-  | { readonly _tag: "SetUp" | "CleaningUp" | "Closed"; readonly session: number }
-  | ({ readonly _tag: "ClaimStarted"; readonly session: number } & PartitionOffset)
-  | ({ readonly _tag: "ClaimEnded"; readonly session: number } & TopicPartition)
-  /** A run of one of the claim's streams begins; any after the first is a retry. */
-  | ({ readonly _tag: "Reading" } & TopicPartition)
-  | ({ readonly _tag: "Delivered"; readonly offsets: ReadonlyArray<number> } & TopicPartition)
-  /** `seek` is called; `offset` is 0 for a position that is not a number. */
-  | ({ readonly _tag: "Seeking" } & PartitionOffset)
+  | Step
   /** The offset of a mark is the next to handle; that of `Finished` is the message's own. */
-  | ({ readonly _tag: "Marked" | "Finished" } & PartitionOffset)
+  | ({ readonly _tag: "Finished" } & PartitionOffset)
   | ({ readonly _tag: "Sought" } & PartitionOffset)
   /** `outOfRange` has moved the partition to `offset`, since `from` was not in the log. */
   | ({ readonly _tag: "OffsetReset"; readonly from?: number | undefined } & PartitionOffset)
