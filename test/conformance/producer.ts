@@ -30,6 +30,11 @@ const transactional = Effect.gen(function* () {
   return { topic, transactionalId, producer, send, committed }
 })
 
+// Kafka 3.6 renamed the setting.
+const timestampLimited = newTopic(2, { "message.timestamp.after.max.ms": "3600000" }).pipe(
+  Effect.catch(() => newTopic(2, { "message.timestamp.difference.max.ms": "3600000" }))
+)
+
 export const producerSuite = (layer: KafkaLayer) => {
   const test = testOn(layer)
 
@@ -128,12 +133,60 @@ export const producerSuite = (layer: KafkaLayer) => {
         expect((yield* producer.send({ topic, value: "x".repeat(100) })).offset).toBe(0)
       }))
 
-    test("sends a record of the default size limit to a default broker", () =>
+    test("sends the largest record that a default broker takes", () =>
       Effect.gen(function* () {
         const topic = yield* newTopic()
-        yield* (yield* Producer.make()).send({ topic, value: Buffer.alloc(1_000_000) })
+        yield* (yield* Producer.make()).send({ topic, value: Buffer.alloc(1_048_516) })
         const [message] = yield* readAll(topic, 0, { maxBufferBytes: 1024, partitionFetchBytes: 1024 })
-        expect(message!.value!.length).toBe(1_000_000)
+        expect(message!.value!.length).toBe(1_048_516)
+      }))
+
+    test("writes small records in order to a topic whose limit is below their batch", () =>
+      Effect.gen(function* () {
+        const topic = yield* newTopic(1, { "max.message.bytes": "1000" })
+        // A batch is parted where the linger ends, and its tail could overtake the rest.
+        const producer = yield* Producer.make({ linger: 100 })
+        const records = numbered(topic, 100).map(({ value }) => ({ topic, value: value.padEnd(40) }))
+        const [places, last] = yield* Effect.all([producer.sendAll(records), producer.sendAll(records)], {
+          concurrency: 2
+        })
+        expect([...places, ...last].findIndex(({ offset }, n) => offset !== n)).toBe(-1)
+        expect(values(yield* readAll(topic))).toEqual([...records, ...records].map(({ value }) => value))
+      }))
+
+    for (const [field, strictTopic, fault] of [
+      ["key", newTopic(2, { "cleanup.policy": "compact" }), { key: null }],
+      ["value", newTopic(2, { "max.message.bytes": "20000" }), { value: Buffer.alloc(30_000) }],
+      ["timestamp", timestampLimited, { timestamp: Date.now() + 86_400_000 }]
+    ] as const) {
+      test(`fails only the records whose ${field} the broker refuses, and names them`, () =>
+        Effect.gen(function* () {
+          const topic = yield* strictTopic
+          const producer = yield* Producer.make(field === "value" ? { linger: 100 } : {})
+          const good = numbered(topic, 600).map(({ value }, n) => ({ topic, partition: n % 2, key: value, value }))
+          const refused = [3, 300, 302, 599]
+          const mixed = good.map((record, n) => (refused.includes(n) ? { ...record, ...fault } : record))
+          const [reason, { offset }] = yield* Effect.all([reasonOf(producer.sendAll(mixed)), producer.send(good[0]!)], {
+            concurrency: 2
+          })
+          expect(reason).toMatchObject({ _tag: "InvalidRecord", field, refused })
+          expect(reason.message).toContain("record 3 and 3 more, and wrote the others")
+          expect(offset).toBe(298)
+          const kept = [...good.filter((_, n) => !refused.includes(n)), good[0]!]
+          for (const at of [0, 1]) {
+            const expected = kept.filter(({ partition }) => partition === at).map(({ value }) => value)
+            expect(values(yield* readAll(topic, at))).toEqual(expected)
+          }
+        }))
+    }
+
+    test("sends on a message that has no timestamp", () =>
+      Effect.gen(function* () {
+        const [source, topic] = [yield* newTopic(), yield* newTopic()]
+        const producer = yield* Producer.make()
+        yield* producer.send({ topic: source, value: "", timestamp: -1 })
+        yield* producer.sendAll((yield* readAll(source)).map((message) => ({ ...message, topic })))
+        expect(yield* readAll(topic)).toMatchObject([{ timestamp: -1 }])
       }))
 
     test("fails for a missing topic or partition, and sends as soon as they exist", () =>
@@ -198,10 +251,10 @@ export const producerSuite = (layer: KafkaLayer) => {
         expect((yield* reasonOf(send("outside")))._tag).toBe("InvalidState")
         const open = yield* Deferred.make<void>()
         const intrude = Effect.andThen(Deferred.await(open), reasonOf(send("intruder")))
-        const stranger = yield* Effect.forkChild(intrude)
+        const outsider = yield* Effect.forkChild(intrude)
         const leftover = yield* producer.transaction(Effect.forkDetach(intrude))
         const reasons = yield* producer.transaction(
-          Effect.andThen(Deferred.succeed(open, undefined), Effect.forEach([stranger, leftover], Fiber.join))
+          Effect.andThen(Deferred.succeed(open, undefined), Effect.forEach([outsider, leftover], Fiber.join))
         )
         expect(reasons.map(({ _tag }) => _tag)).toEqual(["InvalidState", "InvalidState"])
         expect(yield* committed).toEqual([])
@@ -222,6 +275,30 @@ export const producerSuite = (layer: KafkaLayer) => {
         const body = Effect.andThen(send("half"), Effect.ignore(producer.send({ topic, partition: 5, value: "" })))
         expect((yield* reasonOf(producer.transaction(body)))._tag).toBe("TransactionAborted")
         expect(yield* committed).toEqual([])
+      }))
+
+    test("aborts for a record that the broker refuses, and names that one", () =>
+      Effect.gen(function* () {
+        const { producer, send, committed } = yield* transactional
+        const topic = yield* newTopic(1, { "cleanup.policy": "compact" })
+        const records = ["a", null, "c"].map((key) => ({ topic, key, value: "" }))
+        const reason = yield* reasonOf(producer.transaction(Effect.andThen(send("half"), producer.sendAll(records))))
+        expect(reason).toMatchObject({ _tag: "InvalidRecord", field: "key", refused: [1] })
+        expect(yield* committed).toEqual([])
+      }))
+
+    test("writes small records to a topic whose limit is below their batch, within a few attempts", () =>
+      Effect.gen(function* () {
+        const { producer } = yield* transactional
+        const topic = yield* newTopic(1, { "max.message.bytes": "1000" })
+        const records = numbered(topic, 100)
+        const places = yield* Effect.retry(producer.transaction(producer.sendAll(records)), {
+          while: ({ reason }) => reason._tag === "TransactionAborted",
+          times: 4
+        })
+        const { until } = yield* follow(yield* newReader(), { topic, partition: 0 })
+        const { messages } = yield* until((batch) => batch.next > places.at(-1)!.offset)
+        expect(values(messages)).toEqual(records.map(({ value }) => value))
       }))
 
     test("commits a member's offsets with the records, or neither", () =>

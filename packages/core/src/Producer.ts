@@ -28,7 +28,7 @@ export interface ProducerRecord {
   readonly headers?: Readonly<Record<string, Data>> | Iterable<readonly [name: string, value: Data]> | undefined
   /** Chosen by the partitioner if left out. */
   readonly partition?: number | undefined
-  /** Milliseconds since the epoch; now if left out. */
+  /** Milliseconds since the epoch, but not 0; -1 for none, and now if left out. */
   readonly timestamp?: number | undefined
 }
 
@@ -36,7 +36,10 @@ export interface ProducerRecord {
 export interface Service {
   /** Gives the record's place once it is acknowledged. */
   readonly send: (record: ProducerRecord) => Port.Io<PartitionOffset>
-  /** Validates every record before it sends any, and gives their places in the same order. */
+  /**
+   * Validates every record before it sends any, and gives their places in the same order. If the broker refuses some, it
+   * writes the others, and fails with an `InvalidRecord` whose `refused` lists them.
+   */
   readonly sendAll: (records: Iterable<ProducerRecord>) => Port.Io<ReadonlyArray<PartitionOffset>>
   /** Sends a stream, one `sendAll` for each of its arrays. */
   readonly sink: Sink.Sink<void, ProducerRecord, never, KafkaError.KafkaError>
@@ -73,7 +76,7 @@ export interface Options {
   readonly compression?: Compression | undefined
   /** `"murmur2"` by default. */
   readonly partitioner?: Partitioner | undefined
-  /** The most that a record's key, value and headers may take; 1,000,000 by default, which a default broker accepts. */
+  /** The most that a record's key, value and headers may take; 1 MiB by default, as in Java and Sarama. */
   readonly maxRecordBytes?: number | undefined
   /** Makes the producer transactional, and fences any other with this id. */
   readonly transactionalId?: string | undefined
@@ -120,7 +123,7 @@ const resolve = (options: Options): Port.ProducerOptions => {
     lingerMs,
     compression: Check.oneOf("compression", options.compression ?? "none", ["none", "gzip", "snappy", "lz4", "zstd"]),
     partitioner: Check.oneOf("partitioner", options.partitioner ?? "murmur2", ["murmur2", "fnv1a", "crc32"]),
-    maxRecordBytes: Check.integer("maxRecordBytes", options.maxRecordBytes ?? 1_000_000, 1, 900_000_000),
+    maxRecordBytes: Check.integer("maxRecordBytes", options.maxRecordBytes ?? 2 ** 20, 1, 900_000_000),
     transaction
   }
 }

@@ -7,8 +7,8 @@ import type { ProducerRecord } from "../Producer.ts"
 
 const noHeaders: ReadonlyArray<Header> = []
 
-// The most that the two lengths of a header take on the wire.
-const headerOverhead = 10
+// The least that the two lengths of a header take on the wire, so that no record that a broker takes counts as larger.
+const headerOverhead = 2
 
 const bytes = (field: string, value: unknown): Buffer => {
   if (typeof value === "string") return Buffer.from(value)
@@ -20,8 +20,12 @@ const bytes = (field: string, value: unknown): Buffer => {
 const header = (entry: unknown): Header => {
   if (!Array.isArray(entry) || entry.length !== 2) throw Check.invalid("headers", "must hold [name, value] pairs")
   const name: unknown = entry[0]
-  if (typeof name !== "string" || name.includes("\0"))
-    throw Check.expected("headers", "named by texts without NUL", name)
+  if (typeof name !== "string" || name.includes("\0") || !name.isWellFormed())
+    throw Check.expected(
+      "headers",
+      "named by well-formed texts without NUL, where the Confluent client would cut them",
+      name
+    )
   return [name, bytes(`headers.${name}`, entry[1])]
 }
 
@@ -30,6 +34,11 @@ const headers = (given: ProducerRecord["headers"]): ReadonlyArray<Header> => {
   if (typeof given !== "object" || given === null)
     throw Check.invalid("headers", "must be an object or a list of pairs")
   return Symbol.iterator in given ? Array.from(given, header) : Object.entries(given).map(header)
+}
+
+const timestamp = (given: unknown): number => {
+  if (given === 0) throw Check.invalid("timestamp", "must not be 0, which the Confluent client would write as now")
+  return Check.integer("timestamp", given, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER)
 }
 
 /** The bytes of a record that count towards `maxRecordBytes`. */
@@ -51,11 +60,7 @@ export const validator = (
     const record: OutgoingRecord = {
       topic: knownTopic,
       partition: given.partition === undefined ? undefined : Check.integer("partition", given.partition, 0),
-      // librdkafka takes a timestamp of 0 for "now".
-      timestamp:
-        given.timestamp === undefined
-          ? undefined
-          : Check.integer("timestamp", given.timestamp, 1, Number.MAX_SAFE_INTEGER),
+      timestamp: given.timestamp === undefined ? undefined : timestamp(given.timestamp),
       key: given.key === undefined || given.key === null ? null : bytes("key", given.key),
       value: given.value === null ? null : bytes("value", given.value),
       headers: headers(given.headers)

@@ -1,4 +1,5 @@
 /** Runs the transactions of one producer in turn, and keeps work from outside out of them. */
+import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -11,7 +12,7 @@ import * as InFlight from "./inFlight.ts"
 interface Transaction {
   readonly writes: InFlight.InFlight
   /** A part of it did not finish, so committing the rest would not be atomic. */
-  spoiled: boolean
+  mustAbort: boolean
 }
 
 /** The transactions, of any producer, that a fiber was started in. */
@@ -32,7 +33,7 @@ const outside = (): KafkaError.KafkaError =>
     message: "A producer with a transactionalId writes only inside its transaction. Wrap the call in `transaction`."
   })
 
-const spoiled = (): KafkaError.KafkaError =>
+const partFailed = (): KafkaError.KafkaError =>
   KafkaError.make({
     _tag: "TransactionAborted",
     message: "The transaction was aborted, because a write or a nested transaction in it failed or was interrupted."
@@ -44,30 +45,36 @@ const outcomeIsOpen = (error: KafkaError.KafkaError): boolean =>
 const partOf = <A, E, R>(transaction: Transaction, effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   Effect.onError(effect, () =>
     Effect.sync(() => {
-      transaction.spoiled = true
+      transaction.mustAbort = true
     })
   )
 
 /** A commit whose outcome is open is tried again for `timeoutMs`, after which the broker has decided it. */
 export const make = (port: Port.Producer, timeoutMs: number): Transactions => {
   const turn = Semaphore.makeUnsafe(1)
-  const patience = { while: outcomeIsOpen, schedule: Schedule.upTo(Schedule.spaced(100), { duration: timeoutMs }) }
   let open: Transaction | undefined
   // The end that the last transaction still needs before another can begin.
-  let owed: "commit" | "abort" | undefined
+  let pendingEnd: "commit" | "abort" | undefined
 
   const end = (how: "commit" | "abort"): Port.Io<void> =>
     Effect.suspend(() => {
-      owed = how
+      pendingEnd = how
       return port[how]
     }).pipe(
-      Effect.onExit((exit) =>
-        Effect.sync(() => {
-          if (Exit.isSuccess(exit)) owed = undefined
-        })
-      ),
+      Effect.map(() => void (pendingEnd = undefined)),
       Effect.uninterruptible
     )
+
+  // Schedule.upTo would measure with the wall clock.
+  const keepEnding = (how: "commit" | "abort"): Port.Io<void> =>
+    Clock.clockWith((clock) => {
+      const start = clock.monotonicTimeNanosUnsafe()
+      const hasTime = (): boolean => Number(clock.monotonicTimeNanosUnsafe() - start) / 1e6 < timeoutMs
+      return Effect.retry(end(how), {
+        while: (error) => outcomeIsOpen(error) && hasTime(),
+        schedule: Schedule.spaced(100)
+      })
+    })
 
   // An open transaction hides everything behind it from readers, so its abort cannot wait for the next one to begin.
   const abortLater = Effect.suspend(() => Effect.forkDetach(Effect.ignore(turn.withPermit(settleLast))))
@@ -79,14 +86,11 @@ export const make = (port: Port.Producer, timeoutMs: number): Transactions => {
       : Effect.void
   )
 
-  const commit = end("commit").pipe(
-    Effect.retry(patience),
-    Effect.tapError((error) => (outcomeIsOpen(error) ? Effect.void : abort))
-  )
+  const commit = Effect.tapError(keepEnding("commit"), (error) => (outcomeIsOpen(error) ? Effect.void : abort))
 
   const settleLast: Port.Io<void> = Effect.suspend(() => {
-    if (owed === undefined) return Effect.void
-    if (owed === "abort") return Effect.retry(end("abort"), patience)
+    if (pendingEnd === undefined) return Effect.void
+    if (pendingEnd === "abort") return keepEnding("abort")
     return Effect.catch(commit, (error) => (outcomeIsOpen(error) ? Effect.fail(error) : settleLast))
   })
 
@@ -95,24 +99,24 @@ export const make = (port: Port.Producer, timeoutMs: number): Transactions => {
       Effect.gen(function* () {
         yield* restore(settleLast)
         yield* port.begin
-        const transaction: Transaction = { writes: InFlight.make(), spoiled: false }
+        const transaction: Transaction = { writes: InFlight.make(), mustAbort: false }
         open = transaction
         const exit = yield* Effect.provideService(body, Enclosing, [...enclosing, transaction]).pipe(
           Effect.ensuring(Effect.sync(() => (open = undefined))),
           Effect.tap(transaction.writes.idle),
-          Effect.tap(() => (transaction.spoiled ? Effect.fail(spoiled()) : Effect.void)),
+          Effect.tap(() => (transaction.mustAbort ? Effect.fail(partFailed()) : Effect.void)),
           restore,
           Effect.exit
         )
         // An interruption may come before the body starts, or before the commit does.
         open = undefined
-        owed = "abort"
-        yield* Exit.isSuccess(exit) ? Effect.onInterrupt(restore(commit), () => abortIfOwed) : abort
+        pendingEnd = "abort"
+        yield* Exit.isSuccess(exit) ? Effect.onInterrupt(restore(commit), () => abortIfPending) : abort
         return yield* exit
       })
     )
 
-  const abortIfOwed = Effect.suspend(() => (owed === "abort" ? abort : Effect.void))
+  const abortIfPending = Effect.suspend(() => (pendingEnd === "abort" ? abort : Effect.void))
 
   return {
     run: (body) =>

@@ -1,43 +1,17 @@
-/** Hands records to librdkafka in the order of the calls, and matches delivery reports to them. */
+/** Sorts the records of each send by topic, and replaces a native producer that has failed for good. */
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as FiberSet from "effect/FiberSet"
+import * as Scope from "effect/Scope"
 import type { KafkaError } from "../../../KafkaError.ts"
-import type { Header } from "../../../Message.ts"
 import type { PartitionOffset } from "../../../Partition.ts"
 import type * as Port from "../../../Port.ts"
-import * as InFlight from "../../inFlight.ts"
-import type { ProducerHandle } from "../native/binding.ts"
-import type { Client } from "../native/client.ts"
+import type { Driver } from "../native/client.ts"
 import { Code } from "../native/errors.ts"
+import { pause } from "../native/time.ts"
+import * as Connection from "./connection.ts"
+import { type Outlet, type Send, TopicQueue } from "./topicQueue.ts"
 
-/** librdkafka's word on one record. */
-export interface Report extends PartitionOffset {
-  readonly opaque: number
-}
-
-/** The records of one producer that are not yet acknowledged. */
-export interface Outbox {
-  readonly send: Port.Producer["send"]
-  readonly report: (code: number | null, report: Report) => void
-  /** Waits until librdkafka holds no record. */
-  readonly flushed: Effect.Effect<void>
-}
-
-/** One call of `send`. */
-interface Job {
-  readonly records: ReadonlyArray<Port.OutgoingRecord>
-  readonly places: Array<PartitionOffset>
-  readonly resume: (result: Port.Io<ReadonlyArray<PartitionOffset>>) => void
-  readonly startedAt: number
-  sent: number
-  reported: number
-  /** The last record that was refused and given a second try. */
-  retriedAt: number
-  error: KafkaError | undefined
-}
-
-// About 10 ms of work, after which timers and sockets get their turn.
-const recordsPerTurn = 4096
-const retryMs = 2
 const metadataTimeoutMs = 2000
 
 // These come from librdkafka's cached metadata, which may be older than a new topic, partition or permission.
@@ -45,135 +19,84 @@ const fromCache: ReadonlySet<number> = new Set([
   Code.unknownTopic,
   Code.unknownPartition,
   Code.unknownTopicOrPartition,
-  Code.topicNotAuthorized
+  Code.topicAuthorizationFailed
 ])
 
-// The binding would write an empty Buffer as a null value.
-const toRawHeader = ([name, value]: Header): Record<string, Buffer | string> => ({
-  [name]: value.length === 0 ? "" : value
-})
-
-/** Makes the outbox of a connected producer. */
-export const make = (client: Client<ProducerHandle>, options: Port.ProducerOptions): Outbox => {
-  const { handle } = client
-  const waiting = new Set<Job>()
-  const unreported = InFlight.make()
-  // A record's opaque is its index in these two; a small integer costs the binding least.
-  const jobs: Array<Job | undefined> = []
-  const indexes: Array<number> = []
-  const free: Array<number> = []
-  let pumping = false
-  let acknowledged = false
-  let movedAt = 0
-
-  const explain = (code: number, { topic, partition }: Port.OutgoingRecord): KafkaError =>
-    client.explain(
-      // A transaction in which something has failed takes no more records.
-      code === Code.state && options.transaction !== undefined ? Code.purged : code,
-      { action: `send to ${topic}${partition === undefined ? "" : `/${partition}`}`, topic }
-    )
-
-  const settle = (job: Job): void => {
-    if (job.reported < job.sent || waiting.has(job)) return
-    job.resume(job.error === undefined ? Effect.succeed(job.places) : Effect.fail(job.error))
-  }
-
-  const fail = (job: Job, code: number, index: number): void => {
-    job.error ??= explain(code, job.records[index]!)
-    waiting.delete(job)
-  }
-
-  /** Produces up to `limit` records, and gives the code of the first that is refused. */
-  const produce = (job: Job, limit: number): number => {
-    const end = Math.min(job.records.length, job.sent + limit)
-    for (; job.sent < end; job.sent++) {
-      const { topic, partition, value, key, timestamp, headers } = job.records[job.sent]!
-      const opaque = free.pop() ?? jobs.length
-      jobs[opaque] = job
-      indexes[opaque] = job.sent
-      const raw = headers.length === 0 ? undefined : headers.map(toRawHeader)
-      const code = handle.produce(topic, partition, value, key, timestamp, opaque, raw)
-      if (code !== 0) {
-        jobs[opaque] = undefined
-        free.push(opaque)
-        return code
-      }
-      unreported.enter()
-    }
-    return 0
-  }
-
-  const isStuck = (job: Job): boolean => {
-    const now = performance.now()
-    if (acknowledged) movedAt = now
-    acknowledged = false
-    return now - Math.max(job.startedAt, movedAt) > options.deliveryTimeoutMs
-  }
-
-  const refreshThenPump = (topic: string): void => {
-    const refresh = client.call<unknown>("request", (done) =>
-      handle.getMetadata({ topic, allTopics: false, timeout: metadataTimeoutMs }, done)
-    )
-    Effect.runFork(refresh).addObserver(pump)
-  }
-
-  const pump = (): void => {
-    pumping = true
-    let budget = recordsPerTurn
-    for (const job of waiting) {
-      if (budget <= 0) return void setImmediate(pump)
-      const before = job.sent
-      const code = client.isClosed() ? Code.destroyed : produce(job, budget)
-      budget -= job.sent - before
-      if (code === 0 && job.sent < job.records.length) return void setImmediate(pump)
-      if (code === Code.queueFull && !isStuck(job)) return void setTimeout(pump, retryMs)
-      if ((fromCache.has(code) || code === Code.fatal) && job.retriedAt !== job.sent) {
-        job.retriedAt = job.sent
-        // The cause of a fatal error comes through the log, a moment later.
-        if (code === Code.fatal) return void setTimeout(pump, retryMs)
-        return refreshThenPump(job.records[job.sent]!.topic)
-      }
-      if (code !== 0) fail(job, code === Code.queueFull ? Code.messageTimedOut : code, job.sent)
-      waiting.delete(job)
-      settle(job)
-    }
-    pumping = false
-  }
-
-  return {
-    flushed: unreported.idle,
-    send: (records) =>
-      Effect.callback((resume) => {
-        const job: Job = {
-          records,
-          // oxlint-disable-next-line unicorn/no-new-array -- reports fill it in any order
-          places: new Array<PartitionOffset>(records.length),
-          resume,
-          startedAt: performance.now(),
-          sent: 0,
-          reported: 0,
-          retriedAt: -1,
-          error: undefined
-        }
-        waiting.add(job)
-        if (!pumping) pump()
-        return Effect.sync(() => waiting.delete(job))
-      }),
-    report: (code, { opaque, partition, offset }) => {
-      const job = jobs[opaque]!
-      const index = indexes[opaque]!
-      jobs[opaque] = undefined
-      free.push(opaque)
-      if (code === null) {
-        job.places[index] = { topic: job.records[index]!.topic, partition, offset }
-        acknowledged = true
-        client.answered()
-      } else {
-        fail(job, code, index)
-      }
-      job.reported++
-      settle(job)
-      unreported.leave()
-    }
-  }
+/** A producer's sends, and the native producer that takes them now. */
+export interface Outbox {
+  readonly send: Port.Producer["send"]
+  readonly connection: () => Connection.Connection
+  /** With a transactionalId this fences any other producer, so it is only for one that knows that it is not fenced. */
+  readonly replace: Port.Io<void>
 }
+
+/** Connects. */
+export const make = Effect.fnUntraced(function* (
+  driver: Driver,
+  options: Port.ProducerOptions
+): Effect.fn.Return<Outbox, KafkaError, Scope.Scope> {
+  const clients = yield* Scope.fork(yield* Effect.scope)
+  const run = yield* FiberSet.makeRuntimePromise()
+  let scope = yield* Scope.fork(clients)
+  let current = yield* Scope.provide(Connection.open(driver, options), scope)
+  let isClosed = false
+  yield* Effect.addFinalizer(() => Effect.sync(() => (isClosed = true)))
+
+  const attempt = (effect: Port.Io<unknown>): Promise<KafkaError | undefined> =>
+    // Closing interrupts it, and the records then fail on the closed connection.
+    run(Effect.match(effect, { onSuccess: () => undefined, onFailure: (error) => error })).catch(() => undefined)
+
+  const replace = Effect.gen(function* () {
+    yield* Scope.close(scope, Exit.void)
+    scope = yield* Scope.fork(clients)
+    current = yield* Scope.provide(Connection.open(driver, options), scope)
+  })
+  let replacing: Promise<KafkaError | undefined> | undefined
+
+  const refresh = (topic: string): Effect.Effect<void> =>
+    Effect.ignore(
+      current.call<unknown>("request", 2 * metadataTimeoutMs, (done) =>
+        current.client.handle.getMetadata({ topic, allTopics: false, timeout: metadataTimeoutMs }, done)
+      )
+    )
+
+  const outlet: Outlet = {
+    options,
+    connection: () => current,
+    recover: (code, topic) => {
+      if (isClosed) return undefined
+      if (fromCache.has(code)) return attempt(refresh(topic))
+      if (code !== Code.fatal && code !== Code.destroyed) return undefined
+      // The cause of a fatal error comes through the log, a moment later.
+      if (options.transaction) return attempt(pause(2))
+      return (replacing ??= attempt(replace).finally(() => (replacing = undefined)))
+    }
+  }
+
+  const queues = new Map<string, TopicQueue>()
+  const send: Port.Producer["send"] = (records) =>
+    Effect.callback((resume) => {
+      const call: Send = {
+        // oxlint-disable-next-line unicorn/no-new-array -- reports fill it in any order
+        places: new Array<PartitionOffset>(records.length),
+        resume,
+        startedAt: performance.now(),
+        refused: [],
+        unsettled: records.length,
+        isOver: false,
+        error: undefined
+      }
+      const used = new Set<TopicQueue>()
+      let queue: TopicQueue
+      records.forEach((record, index) => {
+        if (index === 0 || record.topic !== records[index - 1]!.topic) {
+          used.add((queue = queues.getOrInsertComputed(record.topic, () => new TopicQueue(outlet))))
+        }
+        queue.add(call, index, record)
+      })
+      for (const each of used) each.pump()
+      return Effect.sync(() => (call.isOver = true))
+    })
+
+  return { send, replace, connection: outlet.connection }
+})
