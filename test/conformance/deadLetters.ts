@@ -1,12 +1,21 @@
 import { DeadLetter, Handler } from "@effect-sarama/consumer"
 import { type Message, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
-import { Cause, Data, Effect, Fiber } from "effect"
+import { Cause, Data, Effect, Fiber, Metric } from "effect"
+import { readFileSync } from "node:fs"
 import { Seen, type Target, testsOn, unique, type World } from "../support/harness.ts"
 import { ordersIn } from "./typed.ts"
 
 class Declined extends Data.TaggedError("Declined")<{ readonly message: string }> {}
 const declined = new Declined({ message: "s3cret" })
+
+/** Dead letters as the first release wrote them, in hex, with the origins that it read from them. */
+const format1: ReadonlyArray<{
+  readonly key: string | null
+  readonly value: string | null
+  readonly headers: ReadonlyArray<readonly [string, string]>
+  readonly origins: ReadonlyArray<DeadLetter.Origin>
+}> = JSON.parse(readFileSync(new URL("deadLetters.format1.json", import.meta.url), "utf8"))
 
 const read = Effect.fnUntraced(function* (world: World, topic: string, count: number) {
   const seen = new Seen()
@@ -65,8 +74,50 @@ export const deadLetters = (target: Target) => {
         ["dlt.origin.offset", "1"],
         ["dlt.origin.timestamp", String(timestamp)],
         ["dlt.origin.group", world.groupId],
-        ["dlt.error.tag", "DecodeError"]
+        ["dlt.error.tag", "DecodeError"],
+        ["dlt.error.reason", (yield* Effect.flip(orders.decode(letters[0]!))).reason]
       ])
+    })
+
+    test("are counted and logged, with the reason that the sender gives", 1, function* (world) {
+      const topic = yield* world.createTopic(1, `${world.topic}.DLT`)
+      const reasons = ["card\nexpired", "x".repeat(5000), undefined]
+      yield* world.produce(3, [0], "s3cret")
+      const handler = Handler.eachMessage((message) =>
+        DeadLetter.send(message, declined, { reason: reasons[message.offset] })
+      )
+      yield* withProducer(world)(world.join(handler))
+      yield* world.committedReaches({ 0: 3 })
+      const origins = (yield* read(world, topic, 3)).flatMap(DeadLetter.origins)
+      expect(origins.map(({ reason }) => reason)).toEqual([reasons[0], `${"x".repeat(1000)}...`, undefined])
+
+      expect(world.logs).toContain(
+        `Warn Offset 0 of ${world.topic}/0 (Declined) was dead-lettered to offset 0 of ${topic}/0: "card\\nexpired"`
+      )
+      expect(world.logs.join()).not.toContain("s3cret")
+      const counters = (yield* Metric.snapshot).filter(
+        ({ attributes, id }) => id === "kafka_consumer_dead_letters_total" && attributes?.["group"] === world.groupId
+      )
+      expect(counters).toMatchObject([{ attributes: { topic: world.topic }, state: { count: 3 } }])
+    })
+
+    test("from before there were reasons open whole, and can be dead-lettered again", 1, function* (world) {
+      const bytes = (hex: string | null) => (hex === null ? null : Buffer.from(hex, "hex"))
+      const topic = yield* world.createTopic(1, `${world.topic}.DLT`)
+      yield* world.producer.sendAll(
+        format1.map(({ headers, key, value }) => ({
+          topic: world.topic,
+          key: bytes(key),
+          value: bytes(value),
+          headers: headers.map(([name, hex]) => [name, bytes(hex)!] as const)
+        }))
+      )
+      const letters = yield* read(world, world.topic, format1.length)
+      expect(letters.map(DeadLetter.origins)).toStrictEqual(format1.map(({ origins }) => origins))
+      for (const letter of letters) yield* withProducer(world)(DeadLetter.send(letter, declined, { reason: "again" }))
+      expect((yield* read(world, topic, format1.length)).map(DeadLetter.origins)).toEqual(
+        format1.map(({ origins }) => [...origins, expect.objectContaining({ topic: world.topic, reason: "again" })])
+      )
     })
 
     test("hold an error's tag or name, and never its text", 1, function* (world) {
@@ -112,15 +163,16 @@ export const deadLetters = (target: Target) => {
     })
 
     test("are never cut to fit, and go through once maxRecordBytes is raised", 1, function* (world) {
-      const topic = yield* world.createTopic(1, `${world.topic}.DLT`)
+      const topic = `${world.topic}.DLT`
+      yield* world.admin.ensureTopic({ name: topic, partitions: 1, config: { "max.message.bytes": "1100000" } })
       yield* world.produce(1)
-      yield* world.produce(1, [0], Buffer.alloc(1_000_000))
+      yield* world.produce(1, [0], Buffer.alloc(1_048_500))
       expect((yield* (yield* withProducer(world)(world.join(sendSecond))).error).message).toContain("maxRecordBytes")
       expect(yield* world.committed).toEqual({ 0: 1 })
 
-      const roomy = yield* Producer.make({ maxRecordBytes: 1_040_000 })
+      const roomy = yield* Producer.make({ maxRecordBytes: 1_090_000 })
       yield* Effect.provideService(world.join(sendSecond), Producer.Producer, roomy)
-      expect((yield* read(world, topic, 1))[0]!.value).toHaveLength(1_000_000)
+      expect((yield* read(world, topic, 1))[0]!.value).toHaveLength(1_048_500)
     })
 
     test("refuse a name that is too long, and the message's own topic", 1, function* (world) {
