@@ -7,6 +7,7 @@ import { SqlClient, SqlError } from "effect/sql"
 import { broker } from "../../support/brokerTarget.ts"
 import { range, unique, until } from "../../support/harness.ts"
 import { behaviour, failureOf, sqlTestsOn, type Store } from "./behaviour.ts"
+import { format } from "./format.ts"
 
 const scope = Scope.makeUnsafe()
 let url: Redacted.Redacted
@@ -28,6 +29,7 @@ const someoneWaits = ({ sql, table }: Store) =>
 
 describe.concurrent("SqlOffsets on PostgreSQL and a broker", () => {
   behaviour(broker, postgres)
+  format(postgres)
   const test = sqlTestsOn(broker, postgres)
 
   test("keeps the stored format", 1, function* (world, { sql }) {
@@ -38,13 +40,29 @@ describe.concurrent("SqlOffsets on PostgreSQL and a broker", () => {
       ["group_id", "text", "NO"],
       ["topic", "text", "NO"],
       ["partition_id", "integer", "NO"],
-      ["next_offset", "bigint", "NO"]
+      ["next_offset", "bigint", "NO"],
+      ["leader_epoch", "integer", "YES"],
+      ["topic_id", "text", "YES"],
+      ["epoch_offset", "bigint", "YES"]
     ])
     yield* world.produce(3)
     yield* sql`INSERT INTO kafka_offsets VALUES (${world.groupId}, ${world.topic}, 0, 2)`
     const first = yield* Deferred.make<number>()
     yield* world.join(SqlOffsets.eachBatch(([message]) => Deferred.succeed(first, message.offset)))
     expect(yield* Deferred.await(first)).toBe(2)
+  })
+
+  test("migrate takes no lock if nothing is missing", 1, function* (_, { sql, table }) {
+    const locked = yield* Deferred.make<void>()
+    // This mode lets others read, and no more.
+    const hold = Effect.all([
+      sql`LOCK ${sql(table)} IN EXCLUSIVE MODE`,
+      Deferred.succeed(locked, undefined),
+      Effect.never
+    ])
+    yield* Effect.forkScoped(sql.withTransaction(hold))
+    yield* Deferred.await(locked)
+    expect(yield* Effect.exit(Effect.timeout(SqlOffsets.migrate({ table }), "30 seconds"))).toEqual(Exit.void)
   })
 
   test("works in a schema, through a client that renames columns", 1, function* (world, { sql }) {
