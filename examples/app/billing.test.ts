@@ -78,7 +78,7 @@ it.effect("charges once when a crash repeats an order", () =>
     yield* kafka.awaitCaughtUp("billing")
     yield* kafka.crash("billing")
     yield* Fiber.await(running)
-    yield* TestClock.adjust("10 seconds")
+    yield* TestClock.adjust("45 seconds")
     yield* kafka.consumeAll(member)
     expect(yield* kafka.messages("receipts")).toHaveLength(2)
     expect(yield* total).toBe(100)

@@ -4,6 +4,7 @@ import { describe, expect } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import type * as Port from "@effect-sarama/core/Port"
 import {
+  type Member,
   range,
   Seen,
   type Target,
@@ -12,6 +13,7 @@ import {
   unique,
   until,
   withMember,
+  withProducer,
   type World
 } from "../support/harness.ts"
 
@@ -21,18 +23,14 @@ class Batches {
     Effect.sync(() => this.all.push(messages.map((message) => message.offset)))
 }
 
-const untilBuffered = (member: Effect.Success<ReturnType<World["join"]>>, count: number) =>
+const untilBuffered = (member: Member, count: number) =>
   until(
     "buffered messages",
     Effect.map(member.claims, (claims) => claims.length > 0 && claims.every((claim) => claim.highWaterMark === count))
   )
 
-const withProducer =
-  (change: (producer: Port.Producer) => Partial<Port.Producer>) =>
-  (port: Port.Port): Port.Port => ({
-    ...withMember(() => ({ commit: () => Effect.die("Only transactions may commit.") }))(port),
-    producer: (options) => Effect.map(port.producer(options), (producer) => ({ ...producer, ...change(producer) }))
-  })
+const onlyTransactions = (change: Parameters<typeof withProducer>[0]) => (port: Port.Port) =>
+  withProducer(change)(withMember(() => ({ commit: () => Effect.die("Only transactions may commit.") }))(port))
 
 /** A relay from the world's topic to a new one, which a group of its own reads. */
 const relayTo = Effect.fnUntraced(function* (world: World) {
@@ -140,7 +138,7 @@ export const batches = (target: Target) => {
             )
           })
         return world.join(Handler.transactional(f, { transactionalId: unique("relay"), maxSize: 5 }), {
-          via: withProducer(() => ({}))
+          via: onlyTransactions(() => ({}))
         })
       }
       yield* world.produce(20)
@@ -166,7 +164,7 @@ export const batches = (target: Target) => {
         { transactionalId: unique("relay"), maxSize: 1 }
       )
       yield* world.produce(4)
-      const member = yield* world.join(handler, { via: withProducer(() => ({})) })
+      const member = yield* world.join(handler, { via: onlyTransactions(() => ({})) })
       expect(yield* Effect.flip(Fiber.join(member.fiber))).toBe("declined")
       expect(yield* world.committed).toEqual({ 0: 2 })
       expect(yield* values).toEqual(["0@0", "0@1"])
@@ -176,7 +174,7 @@ export const batches = (target: Target) => {
       const { send, values } = yield* relayTo(world)
       const batches = new Batches()
       let calls = 0
-      const via = withProducer((producer) => ({
+      const via = onlyTransactions((producer) => ({
         sendOffsets: (...args) =>
           Effect.suspend(() => (++calls === 2 ? Effect.fail(timedOut()) : producer.sendOffsets(...args)))
       }))
@@ -196,10 +194,26 @@ export const batches = (target: Target) => {
       expect(yield* values).toEqual(range(6).map((offset) => `0@${offset}`))
     })
 
+    test("does not take an older commit that lies further on for its own", 1, function* (world) {
+      const { send, values } = yield* relayTo(world)
+      let calls = 0
+      const failOnce = Effect.suspend(() => (++calls === 1 ? Effect.fail(timedOut()) : Effect.void))
+      const handler = Handler.transactional((messages) => Effect.andThen(send(messages), failOnce), {
+        transactionalId: unique("relay")
+      })
+      yield* world.produce(3)
+      yield* world.commitAsAnotherClient(100, "")
+      yield* world.join(handler, { outOfRange: "earliest" })
+      yield* until("a call", () => calls > 0)
+      yield* world.produce(1)
+      yield* world.committedReaches({ 0: 4 })
+      expect(yield* values).toEqual(range(4).map((offset) => `0@${offset}`))
+    })
+
     test("does not repeat a batch whose commit happened but was not answered", 1, function* (world) {
       const { send, values } = yield* relayTo(world)
       let silentUntil: number | undefined
-      const via = withProducer((producer) => ({
+      const via = onlyTransactions((producer) => ({
         commit: Effect.suspend(() => {
           if (silentUntil !== undefined)
             return Date.now() < silentUntil ? Effect.fail(timedOut()) : Effect.ignore(producer.commit)
@@ -227,7 +241,7 @@ export const batches = (target: Target) => {
           ),
         { transactionalId: unique("relay") }
       )
-      const member = yield* world.join(handler, { via: withProducer(() => ({})) })
+      const member = yield* world.join(handler, { via: onlyTransactions(() => ({})) })
       yield* world.settle([member])
       yield* world.produce(1)
       yield* world.committedReaches({ 0: 1 })

@@ -1,5 +1,5 @@
 import { Handler, type Session } from "@effect-sarama/consumer"
-import { Producer } from "@effect-sarama/core"
+import { KafkaError, Producer } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Deferred, Effect, Stream } from "effect"
 import {
@@ -27,6 +27,20 @@ const joinByHand = Effect.fnUntraced(function* (world: World, options: Parameter
   const member = yield* world.join(handler, { autoCommit: false, ...options })
   return { member, seen, session: yield* Deferred.await(started) }
 })
+
+/** Where the group's next owner starts, and the metadata that it is given. */
+const nextOwnerOf = Effect.fnUntraced(function* (world: World) {
+  const found = yield* Deferred.make<unknown>()
+  const member = yield* world.join(
+    Handler.make({
+      consumeClaim: (next, claim) =>
+        Effect.andThen(Deferred.succeed(found, [claim.initialOffset, claim.metadata]), next.done)
+    })
+  )
+  return yield* Effect.tap(Deferred.await(found), member.stop)
+})
+
+const unknownTopic = (topic: string) => KafkaError.make({ _tag: "UnknownTopic", topic, message: `No ${topic}.` })
 
 export const commits = (target: Target) => {
   const { test, underEach } = testsOn(target)
@@ -60,20 +74,39 @@ export const commits = (target: Target) => {
       expect(yield* world.committed).toEqual({ 0: 4 })
     })
 
-    test("keep metadata whole for the next owner", 1, function* (world) {
-      yield* world.produce(1)
-      const { member, seen, session } = yield* joinByHand(world)
-      yield* seen.count(1)
-      yield* session.markMessage(seen.messages[0]!, `{"file":"ü/7"}`)
-      yield* member.stop
-      const found = yield* Deferred.make<unknown>()
-      yield* world.join(
-        Handler.make({
-          consumeClaim: (next, claim) =>
-            Effect.andThen(Deferred.succeed(found, [claim.initialOffset, claim.metadata]), next.done)
-        })
+    for (const [what, text] of [
+      ["metadata", `{"file":"ü/7"}`],
+      ["no metadata", ""],
+      ["4,000 bytes of metadata", "ü".repeat(2000)],
+      ["metadata that looks like a marker", "x\x1e1,7@0,;"]
+    ] as const) {
+      test(`keep ${what} whole for the next owner, and hide the marker after it`, 1, function* (world) {
+        yield* world.produce(1)
+        const { member, seen, session } = yield* joinByHand(world)
+        yield* seen.count(1)
+        yield* session.markMessage(seen.messages[0]!, text)
+        yield* member.stop
+        expect((yield* world.storedMetadata).slice(0, text.length + 3)).toBe(`${text}\x1e1,`)
+        expect(yield* world.admin.committedOffsets(world.groupId)).toEqual([{ ...world.at(0), offset: 1 }])
+        expect(yield* nextOwnerOf(world)).toEqual([1, text])
+      })
+    }
+
+    test("that have no marker open whole, and move on with the longest metadata", 1, function* (world) {
+      const text = `\x1e${"x".repeat(4094)}`
+      yield* world.produce(2)
+      yield* world.commitAsAnotherClient(2, text)
+      expect(yield* nextOwnerOf(world)).toEqual([2, text])
+
+      // The mark passes an aborted transaction by itself, and keeps its metadata.
+      const producer = yield* Producer.make({ transactionalId: unique("writer") })
+      yield* Effect.flip(
+        producer.transaction(Effect.andThen(producer.send({ topic: world.topic, value: "x" }), Effect.fail("abort")))
       )
-      expect(yield* Deferred.await(found)).toEqual([1, `{"file":"ü/7"}`])
+      const member = yield* world.join(new Seen().handler, { autoCommit: 50 })
+      yield* world.committedReaches({ 0: 4 })
+      yield* member.stop
+      expect(yield* nextOwnerOf(world)).toEqual([4, text])
     })
 
     test("refuse a bad mark by name, and lose no good one", 1, function* (world) {
@@ -85,7 +118,8 @@ export const commits = (target: Target) => {
         ["next", session.markOffset(world.at(0), NaN)],
         ["next", session.markOffset(world.at(0), "2" as never)],
         ["topicPartition.partition", session.markOffset({ topic: world.topic } as never, 2)],
-        ["metadata", session.markMessage(seen.messages[1]!, "x".repeat(5000))],
+        ["metadata", session.markMessage(seen.messages[1]!, "x".repeat(4001))],
+        ["metadata", session.markOffset(world.at(0), 2, "ü".repeat(2001))],
         ["position", session.seek(world.at(0), -1)],
         ["position.timestamp", session.seek(world.at(0), { timestamp: NaN })]
       ] as const) {
@@ -95,6 +129,33 @@ export const commits = (target: Target) => {
       expect(world.logs.join()).toContain("does not claim it")
       yield* session.commit
       expect(yield* world.committed).toEqual({ 0: 1 })
+    })
+
+    test("hold a mark that was refused once as an unknown topic's", 1, function* (world) {
+      let calls = 0
+      const via = withMember((member) => ({
+        commit: (offsets) =>
+          Effect.suspend(() => (++calls === 1 ? Effect.fail(unknownTopic(world.topic)) : member.commit(offsets)))
+      }))
+      yield* world.produce(1)
+      const { member, seen, session } = yield* joinByHand(world, { via })
+      yield* seen.count(1)
+      yield* Effect.andThen(session.markMessage(seen.messages[0]!), session.commitAsync)
+      yield* until("the refusal", () => calls > 0)
+      yield* session.commit
+      expect(yield* world.committed).toEqual({ 0: 1 })
+      expect(yield* member.claims).toMatchObject([{ committed: 1 }])
+    })
+
+    test("fail, and the hand-over is not clean, while their topic stays unknown", 1, function* (world) {
+      const via = withMember(() => ({ commit: () => Effect.fail(unknownTopic(world.topic)) }))
+      yield* world.produce(1)
+      const { member, seen, session } = yield* joinByHand(world, { via, commitTimeout: 200 })
+      yield* seen.count(1)
+      yield* session.markMessage(seen.messages[0]!)
+      for (const _ of range(2)) expect((yield* Effect.flip(session.commit)).message).toContain(world.topic)
+      yield* member.stop
+      expect(member.events("SessionEnded")).toMatchObject([{ committed: false, clean: false }])
     })
 
     test("go one at a time, and a retry carries the newest mark", 1, function* (world) {

@@ -1,6 +1,7 @@
 import { describe } from "@effect/vitest"
 import { assignment } from "./assignment.ts"
 import { batches } from "./batches.ts"
+import { callScopes } from "./callScopes.ts"
 import { concurrency } from "./concurrency.ts"
 import { commits } from "./commits.ts"
 import { deadLetters } from "./deadLetters.ts"
@@ -25,6 +26,7 @@ export const consumerConformance = (name: string, target: Target) =>
       flow,
       concurrency,
       batches,
+      callScopes,
       typed,
       deadLetters,
       overruns,

@@ -1,8 +1,18 @@
 import { type Claim, ConsumerGroup, Consumers, Handler, type Session } from "@effect-sarama/consumer"
-import { Kafka } from "@effect-sarama/core"
+import { Kafka, KafkaError } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Cause, Context, Deferred, Effect, Exit, Fiber, Layer, Scope, Stream } from "effect"
-import { kafkaErrorOf, marking, range, Seen, type Target, testsOn, until, withMember } from "../support/harness.ts"
+import {
+  kafkaErrorOf,
+  marking,
+  range,
+  Seen,
+  type Target,
+  testsOn,
+  until,
+  withAdmin,
+  withMember
+} from "../support/harness.ts"
 
 export const lifecycle = (target: Target) => {
   const { test, underEach } = testsOn(target)
@@ -264,6 +274,17 @@ export const lifecycle = (target: Target) => {
       expect((yield* member.error).reason).toMatchObject({ _tag: "UnknownTopic", topic: `${world.topic}-typo` })
     })
 
+    test("takes a topic that one broker has not heard of yet", 1, function* (world) {
+      const seen = new Seen()
+      const unknown = KafkaError.make({ _tag: "UnknownTopic", topic: world.topic, message: "Not yet." })
+      yield* world.produce(1)
+      const member = yield* world.join(seen.handler, {
+        via: withAdmin(() => ({ partitionCount: () => Effect.fail(unknown) }))
+      })
+      yield* Effect.raceFirst(seen.count(1), Fiber.join(member.fiber))
+      expect(seen.offsets()).toEqual([0])
+    })
+
     test("names an assignor that the group does not share", 1, function* (world) {
       const first = yield* world.join(new Seen().handler, { assignor: "range" })
       yield* world.settle([first])
@@ -311,6 +332,23 @@ export const lifecycle = (target: Target) => {
       expect(Exit.isFailure(exit) && Cause.hasInterruptsOnly(exit.cause)).toBe(true)
       expect(ending).toEqual([true, true])
       expect(yield* world.committed).toEqual({ 0: 3 })
+    })
+
+    test("fails with a handler's error, whatever catches the errors of its layer", 1, function* (world) {
+      const layer = ConsumerGroup.serve(
+        { groupId: world.groupId, topics: [world.topic] },
+        Handler.eachMessage(() => Effect.fail("declined" as const))
+      )
+      yield* world.produce(1)
+      for (const wrapped of [Layer.orDie(layer), Layer.catch(layer, () => Layer.empty)]) {
+        // It compiles only if the type has the error too.
+        const caught = Effect.catchIf(
+          Consumers.launch(wrapped),
+          (error) => error === "declined",
+          () => Effect.succeed("caught")
+        )
+        expect(yield* caught).toBe("caught")
+      }
     })
 
     test("fails when any member fails, and stops the others cleanly", 1, function* (world) {

@@ -1,6 +1,5 @@
 import { Handler } from "@effect-sarama/consumer"
-import { KafkaError, type Message } from "@effect-sarama/core"
-import type * as Port from "@effect-sarama/core/Port"
+import type { Message, Partition } from "@effect-sarama/core"
 import { describe, expect } from "@effect/vitest"
 import { Effect, Stream } from "effect"
 import {
@@ -15,6 +14,7 @@ import {
   withAdmin,
   withMember
 } from "../support/harness.ts"
+import { kinds } from "../support/handlerKinds.ts"
 
 export const positions = (target: Target) => {
   const { test, underEach } = testsOn(target)
@@ -89,6 +89,31 @@ export const positions = (target: Target) => {
       expect(seen.offsets()).toEqual([3, 4])
       expect(world.logs).toEqual([expect.stringContaining("Still trying to look up")])
     })
+
+    for (const lookUp of ["listOffsets", "committed"] as const) {
+      test(`does not wait for another partition, whose ${lookUp} fails`, 3, function* (world) {
+        const seen = new Seen()
+        let isBroken = true
+        const check = (partitions: ReadonlyArray<Partition.TopicPartition> = []) =>
+          Effect.suspend(() =>
+            isBroken && partitions.some(({ partition }) => partition === 1) ? Effect.fail(timedOut()) : Effect.void
+          )
+        const via = withAdmin((admin) =>
+          lookUp === "committed"
+            ? { committed: (...args) => Effect.andThen(check(args[1]), admin.committed(...args)) }
+            : { listOffsets: (...args) => Effect.andThen(check(args[0]), admin.listOffsets(...args)) }
+        )
+        yield* world.produce(2)
+        const member = yield* world.join(seen.handler, { via })
+        yield* world.committedReaches({ 0: 2, 2: 2 })
+        expect(seen.offsets(1)).toEqual([])
+        expect((yield* member.group.status).state).not.toBe("running")
+        isBroken = false
+        yield* world.settle([member])
+        yield* seen.count(6)
+        expect(seen.offsets(1)).toEqual([0, 1])
+      })
+    }
   })
 
   describe("seek", () => {
@@ -149,6 +174,36 @@ export const positions = (target: Target) => {
       expect(marks).toEqual([4, 1, 1, 3])
     })
 
+    test("counts the mark of a rebuilt message once its offset has been delivered again", 1, function* (world) {
+      const marks: Array<number | undefined> = []
+      const handler = Handler.make({
+        consumeClaim: (session, claim) =>
+          Effect.gen(function* () {
+            const pull = yield* Stream.toPull(claim.messages)
+            const take = (count: number) => Effect.forEach(range(count), () => Effect.map(pull, ([message]) => message))
+            const mark = (message: Message.Message) =>
+              Effect.all([session.markMessage(message), session.commit]).pipe(
+                Effect.andThen(world.committed),
+                Effect.map((offsets) => marks.push(offsets[0]))
+              )
+            const rebuilt = (message: Message.Message) => Object.fromEntries(Object.entries(message)) as Message.Message
+            const old = yield* take(6)
+            yield* session.seek(claim, 1)
+            yield* mark(rebuilt(old[2]!))
+            const fresh = yield* take(3)
+            yield* mark(rebuilt(fresh[0]!))
+            yield* mark(old[3]!)
+            yield* mark(rebuilt(old[5]!))
+            yield* mark(rebuilt(fresh[2]!))
+            yield* session.done
+          })
+      })
+      yield* world.produce(8)
+      yield* world.join(handler, { autoCommit: false })
+      yield* until("five marks", () => marks.length === 5)
+      expect(marks).toEqual([1, 2, 2, 2, 4])
+    })
+
     test("past the end of the log fails, and commits nothing", 1, function* (world) {
       const seen = new Seen()
       const handler = Handler.make({
@@ -165,36 +220,6 @@ export const positions = (target: Target) => {
       expect(yield* world.committed).toEqual({ 0: 2 })
     })
   })
-
-  for (const unconfirmed of [true, false]) {
-    const name = unconfirmed
-      ? "a deposed leader's word that an offset is out of range is checked"
-      : "a log that was cut and has grown back is a failure"
-    test(name, 1, function* (world) {
-      const seen = new Seen()
-      const error = KafkaError.make({
-        _tag: "OutOfRange",
-        ...world.at(0),
-        offset: 0,
-        unconfirmed,
-        message: "Not in the log."
-      })
-      let reads = 0
-      const via = (port: Port.Port): Port.Port => ({
-        ...port,
-        reader: (options) =>
-          Effect.map(port.reader(options), (reader) => ({
-            read: (...args) => (++reads === 1 ? Effect.fail(error) : reader.read(...args))
-          }))
-      })
-      yield* world.produce(3)
-      const member = yield* world.join(seen.handler, { via })
-      if (unconfirmed) yield* seen.count(3)
-      else expect((yield* member.error).reason._tag).toBe("OutOfRange")
-      expect(seen.offsets()).toEqual(unconfirmed ? range(3) : [])
-      expect(member.events("OffsetReset")).toEqual([])
-    })
-  }
 
   describe("when unread messages were deleted", () => {
     for (const outOfRange of [undefined, "earliest", "latest"] as const) {
@@ -223,6 +248,27 @@ export const positions = (target: Target) => {
           expect(world.logs.join()).toContain("out of range")
         }
       )
+    }
+
+    for (const kind of [kinds.eachMessage, kinds.transactional, kinds.sql]) {
+      test(`a reset to "latest" under ${kind.name} is kept, so a restart skips no more`, 1, function* (world) {
+        const seen = new Seen()
+        const join = yield* kind.on(world)
+        yield* world.produce(2)
+        const first = yield* join(seen.record, { autoCommit: 50 })
+        yield* world.committedReaches({ 0: 2 })
+        yield* first.stop
+        yield* world.produce(8)
+        yield* world.admin.deleteRecords([{ ...world.at(0), offset: 6 }])
+        const second = yield* join(seen.record, { outOfRange: "latest" })
+        yield* until("the reset", () => second.events("OffsetReset").length > 0)
+        yield* world.committedReaches({ 0: 10 })
+        yield* second.stop
+        yield* world.produce(2)
+        const third = yield* join(seen.record, { outOfRange: "latest", autoCommit: 50 })
+        yield* world.committedReaches({ 0: 12 })
+        expect([seen.offsets(), third.events("OffsetReset")]).toEqual([[0, 1, 10, 11], []])
+      })
     }
 
     test("under a paused claim, the gap is found on resuming", 1, function* (world) {

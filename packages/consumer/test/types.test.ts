@@ -2,7 +2,7 @@
 import { type Claim, ConsumerGroup, Consumers, Handler, type Session, Tracing } from "@effect-sarama/consumer"
 import { type Kafka, type KafkaError, type Message, Producer } from "@effect-sarama/core"
 import { expectTypeOf, it } from "@effect/vitest"
-import { Context, Effect, type Layer, Stream } from "effect"
+import { Context, Effect, Layer, Stream } from "effect"
 
 class Ledger extends Context.Service<Ledger, number>()("Ledger") {}
 class Mail extends Context.Service<Mail, string>()("Mail") {}
@@ -57,6 +57,24 @@ it("lets errors and services flow out of every kind of handler", () => {
     Layer.Layer<never, Errors, Consumers.Launched<Errors> | Kafka.Kafka | Ledger | Mail>
   >()
   expectTypeOf(Consumers.launch(layer)).toEqualTypeOf<Effect.Effect<never, Errors, Kafka.Kafka | Ledger | Mail>>()
+})
+
+it("leaves the Scope of a call out of a handler's requirements", () => {
+  const scoped = () => Effect.andThen(Effect.scope, Mail)
+  expectTypeOf(Handler.eachMessage(scoped)).toEqualTypeOf<Handler.Handler<never, Mail>>()
+  expectTypeOf(Handler.eachMessage(Tracing.traced(scoped))).toEqualTypeOf<Handler.Handler<never, Mail>>()
+  expectTypeOf(Handler.eachBatch(scoped)).toEqualTypeOf<Handler.Handler<never, Mail>>()
+  expectTypeOf(Handler.transactional(scoped, { transactionalId: "t" })).toEqualTypeOf<
+    Handler.Handler<never, Mail | Kafka.Kafka>
+  >()
+})
+
+it("keeps a handler's error in the type of launch, whatever catches its layer's errors", () => {
+  const layer = ConsumerGroup.serve({ groupId: "g", topics: ["orders"] }, Handler.eachMessage(bill))
+  const dying = Consumers.launch(Layer.orDie(layer))
+  const caught = Consumers.launch(Layer.catch(layer, () => Layer.empty))
+  expectTypeOf<"declined" | KafkaError.KafkaError>().toExtend<Effect.Error<typeof dying>>()
+  expectTypeOf<"declined" | KafkaError.KafkaError>().toExtend<Effect.Error<typeof caught>>()
 })
 
 it("forbids mixing the protocols' options", () => {

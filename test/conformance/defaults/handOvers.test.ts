@@ -1,0 +1,168 @@
+import { KafkaError } from "@effect-sarama/core"
+import type * as Port from "@effect-sarama/core/Port"
+import { TestKafka } from "@effect-sarama/testing"
+import { describe, expect } from "@effect/vitest"
+import { Effect } from "effect"
+import { kinds } from "../../support/handlerKinds.ts"
+import { range, Seen, testsOn, withMember, type World } from "../../support/harness.ts"
+import { virtual } from "../../support/memoryTarget.ts"
+
+const { test } = testsOn(virtual)
+
+describe("the session timeout", () => {
+  test("outlasts an outage of 40 seconds", 1, function* (world) {
+    const kafka = yield* TestKafka.TestKafka
+    const member = yield* Effect.tap(world.join(new Seen().handler), Effect.sleep(1000))
+    yield* Effect.all([kafka.down, Effect.sleep("40 seconds"), kafka.up, Effect.sleep("10 seconds")])
+    expect(member.events("Lost")).toEqual([])
+    expect(member.events("SessionStarted")).toHaveLength(1)
+  })
+
+  test("keeps a dead member's partitions for 45 seconds", 1, function* (world) {
+    const seen = new Seen()
+    yield* Effect.andThen(world.join(seen.handler), Effect.sleep(1000))
+    yield* (yield* TestKafka.TestKafka).crash(world.groupId)
+    yield* Effect.all([world.produce(1), world.join(seen.handler), Effect.sleep("44 seconds")])
+    expect(seen.offsets()).toEqual([])
+    yield* Effect.sleep("2 seconds")
+    expect(seen.offsets()).toEqual([0])
+  })
+})
+
+describe("commits of many topics", () => {
+  const writeTo = (world: World, topics: ReadonlyArray<string>) =>
+    world.producer.sendAll(topics.map((topic) => ({ topic, value: "x" })))
+  const committedTopics = (world: World) =>
+    Effect.map(world.admin.committedOffsets(world.groupId), (offsets) => offsets.map(({ topic }) => topic))
+
+  /** Commits that take 50 ms, and fail if `refusal` gives an error for their topics. */
+  const slowCommits = (refusal: (topics: Array<string>) => KafkaError.KafkaError | undefined = () => undefined) => {
+    const requests: Array<Array<string>> = []
+    const via = withMember((member) => ({
+      commit: (offsets: ReadonlyArray<Port.Commit>) =>
+        Effect.suspend(() => {
+          requests.push(offsets.map(({ topic }) => topic))
+          const error = refusal(requests.at(-1)!)
+          return Effect.delay(error ? Effect.fail(error) : member.commit(offsets), 50)
+        })
+    }))
+    return { requests, via }
+  }
+
+  test("go together, so that a clean stop with 500 topics repeats nothing", 1, function* (world) {
+    const topics = yield* Effect.forEach(range(500), () => world.createTopic(1))
+    const { requests, via } = slowCommits()
+    const seen = new Seen()
+    yield* writeTo(world, topics)
+    const member = yield* world.join(seen.handler, { topics, via, autoCommit: false })
+    yield* Effect.andThen(seen.count(500), member.stop)
+    expect(yield* committedTopics(world)).toHaveLength(500)
+    // The first session to end need not wait for the others.
+    expect(requests.length).toBeLessThanOrEqual(2)
+  })
+
+  for (const blamed of ["it", "another"]) {
+    test(`go one by one while one is refused, if the error names ${blamed}`, 1, function* (world) {
+      const topics = yield* Effect.forEach(["a", "b", "c"], (name) => world.createTopic(1, name))
+      let isRefused = true
+      const { requests, via } = slowCommits((sent) => {
+        const topic = blamed === "it" ? "b" : sent[0]!
+        if (!isRefused || !sent.includes("b")) return undefined
+        return KafkaError.make({ _tag: "UnknownTopic", topic, message: `No ${topic}.` })
+      })
+      yield* writeTo(world, topics)
+      yield* Effect.andThen(world.join(new Seen().handler, { topics, via }), Effect.sleep("5 seconds"))
+      expect(requests[0]!.toSorted()).toEqual(topics)
+      expect(yield* committedTopics(world)).toEqual(["a", "c"])
+
+      isRefused = false
+      yield* Effect.sleep("5 seconds")
+      expect(yield* committedTopics(world)).toEqual(topics)
+      requests.length = 0
+      yield* Effect.andThen(writeTo(world, topics), Effect.sleep("5 seconds"))
+      expect(requests.map((sent) => sent.toSorted())).toEqual([topics])
+    })
+  }
+
+  test("still reach the others when one topic is forbidden, which fails consume", 1, function* (world) {
+    const topics = yield* Effect.forEach(["a", "b", "c"], (name) => world.createTopic(1, name))
+    const forbidden = KafkaError.make({ _tag: "NotAuthorized", message: "Not b." })
+    const { via } = slowCommits((sent) => (sent.includes("b") ? forbidden : undefined))
+    yield* writeTo(world, topics)
+    const member = yield* world.join(new Seen().handler, { topics, via })
+    expect((yield* member.error).reason._tag).toBe("NotAuthorized")
+    expect(yield* committedTopics(world)).toEqual(["a", "c"])
+  })
+})
+
+describe("with a hot key, a clean hand-over repeats nothing", () => {
+  for (const { callMs, count, partitions } of [
+    { callMs: 50, count: 1500, partitions: 1 },
+    { callMs: 1000, count: 100, partitions: 1 },
+    { callMs: 4000, count: 30, partitions: 1 },
+    // More hot keys than calls at once.
+    { callMs: 500, count: 50, partitions: 48 }
+  ]) {
+    for (const afterMs of [20, 6000, 21_000]) {
+      test(`${afterMs} ms into calls of ${callMs} ms on ${partitions} partitions`, partitions, function* (world) {
+        const seen = new Seen()
+        const join = yield* kinds.byKey.on(world)
+        yield* world.producer.sendAll(
+          range(partitions).flatMap((partition) =>
+            range(count).map((index) => ({
+              ...world.at(partition),
+              key: index % 7 < 6 ? "hot" : `${index}`,
+              value: "x"
+            }))
+          )
+        )
+        const first = yield* join((message) => Effect.delay(seen.record(message), callMs))
+        yield* Effect.delay(first.stop, afterMs)
+        expect(seen.messages.length).toSatisfy((handled) => handled > 0 && handled < count * partitions)
+        yield* Effect.andThen(join(seen.record), Effect.sleep("2 seconds"))
+        expect(seen.messages).toHaveLength(count * partitions)
+        expect(first.events("SessionEnded").filter(({ clean }) => !clean)).toEqual([])
+      })
+    }
+  }
+})
+
+describe("no call starts", () => {
+  for (const kind of Object.values(kinds).filter((each) => each !== kinds.sql)) {
+    for (const how of ["pauseAll", "pause"] as const) {
+      test(`after ${how} under ${kind.name}, though it waited for its key or its turn`, 3, function* (world) {
+        const started = new Seen()
+        const join = yield* kind.on(world)
+        yield* world.producer.sendAll(
+          range(180).map((index) => ({ ...world.at(index % 3), key: `${index % 30}`, value: "x" }))
+        )
+        const member = yield* join((message) => Effect.andThen(started.record(message), Effect.sleep(100)), {
+          maxSize: 1
+        })
+        yield* Effect.sleep(250)
+        yield* how === "pauseAll" ? member.group.pauseAll : member.group.pause([world.at(0), world.at(1)])
+        const counts = () => range(how === "pauseAll" ? 3 : 2).map((partition) => started.offsets(partition).length)
+        const before = counts()
+        yield* Effect.sleep("30 seconds")
+        expect(counts()).toEqual(before)
+        if (how === "pause") expect(started.offsets(2)).toHaveLength(60)
+        yield* Effect.andThen(member.group.resumeAll, Effect.sleep("30 seconds"))
+        expect(started.messages).toHaveLength(180)
+        expect(yield* world.committed).toEqual({ 0: 60, 1: 60, 2: 60 })
+      })
+    }
+  }
+
+  test("in a pause, yet a stop then repeats nothing", 1, function* (world) {
+    const seen = new Seen()
+    const join = yield* kinds.byKey.on(world)
+    yield* world.producer.sendAll(
+      range(200).map((index) => ({ topic: world.topic, key: index % 4 < 3 ? "hot" : `${index}`, value: "x" }))
+    )
+    const first = yield* join((message) => Effect.delay(seen.record(message), 20))
+    yield* Effect.all([Effect.delay(first.group.pauseAll, 510), Effect.sleep(1000)])
+    yield* first.stop
+    yield* Effect.andThen(join(seen.record), Effect.sleep("2 seconds"))
+    expect(seen.messages).toHaveLength(200)
+  })
+})
