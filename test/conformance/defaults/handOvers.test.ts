@@ -100,6 +100,8 @@ describe("with a hot key, a clean hand-over repeats nothing", () => {
     { callMs: 50, count: 1500, partitions: 1 },
     { callMs: 1000, count: 100, partitions: 1 },
     { callMs: 4000, count: 30, partitions: 1 },
+    // A drain has time for the running call, but not for another.
+    { callMs: 8000, count: 30, partitions: 1 },
     // More hot keys than calls at once.
     { callMs: 500, count: 50, partitions: 48 }
   ]) {
@@ -125,6 +127,40 @@ describe("with a hot key, a clean hand-over repeats nothing", () => {
       })
     }
   }
+})
+
+describe("under key ordering, what finished ahead of the mark", () => {
+  const write = (world: World, log: string) =>
+    world.producer.sendAll(range(20).map((index) => ({ topic: world.topic, key: `${log}${index}`, value: log })))
+  /** Leaves offset 0 unfinished, and the rest of 20 finished. */
+  const leaveAGap = Effect.fnUntraced(function* (world: World) {
+    const join = yield* kinds.byKey.on(world)
+    yield* write(world, "old")
+    const first = yield* join(({ offset }) => (offset === 0 ? Effect.never : Effect.void))
+    yield* Effect.delay(first.stop, 1000)
+    return join
+  })
+
+  test("is not repeated for the sake of one call that outlasts the drain", 1, function* (world) {
+    const seen = new Seen()
+    yield* Effect.andThen((yield* leaveAGap(world))(seen.record), Effect.sleep("2 seconds"))
+    expect([seen.offsets(), yield* world.committed]).toEqual([[0], { 0: 20 }])
+  })
+
+  test("does not hide the messages that take those offsets after a cut", 1, function* (world) {
+    const seen = new Seen()
+    const join = yield* leaveAGap(world)
+    yield* (yield* TestKafka.TestKafka).truncate({ ...world.at(0), offset: 5 })
+    yield* Effect.all([write(world, "new"), join(seen.record), Effect.sleep("2 seconds")])
+    expect(seen.values.filter((value) => value === "new")).toHaveLength(20)
+  })
+
+  test("is handled again after a reset by Admin to the same offset", 1, function* (world) {
+    const seen = new Seen()
+    const join = yield* leaveAGap(world)
+    yield* Effect.all([world.admin.resetOffsets(world.groupId, world.topic, 0), join(seen.record), Effect.sleep(2000)])
+    expect(seen.messages).toHaveLength(20)
+  })
 })
 
 describe("no call starts", () => {

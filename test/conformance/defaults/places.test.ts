@@ -261,6 +261,23 @@ describe("in a log of three leader epochs, nothing is out of range", () => {
   }
 })
 
+test("markOffset after a gap does not put the gap in the epoch of the record before it", 1, function* (world) {
+  const writer = yield* Producer.make({ transactionalId: unique("writer") })
+  const aborted = Effect.andThen(writer.send({ topic: world.topic, value: "x" }), Effect.fail("abort"))
+  yield* Effect.andThen(world.produce(1), (yield* TestKafka.TestKafka).electLeader(world.at(0)))
+  yield* Effect.andThen(Effect.flip(writer.transaction(aborted)), world.produce(1))
+  const handler = Handler.make({
+    consumeClaim: (session, claim) =>
+      Stream.runForEach(claim.messages, ({ offset }) => session.markOffset(claim, offset))
+  })
+  yield* Effect.andThen(world.join(handler), aWhile)
+  // A broker says that epoch 0 ends at offset 1, so a later record of that epoch would pass for a cut.
+  expect((yield* world.storedMetadata).split(",").slice(0, 2)).toBeOneOf([
+    ["\x1e3", "0@0"],
+    ["\x1e3", ""]
+  ])
+})
+
 test("a seek in setup mends a place that is no longer in the log", 1, function* (world) {
   const seen = new Seen()
   yield* write(world, named("old", 0, 4))

@@ -3,7 +3,7 @@ import { Kafka } from "@effect-sarama/core"
 import { TestKafka } from "@effect-sarama/testing"
 import { describe, expect } from "@effect/vitest"
 import { Context, Effect, Layer } from "effect"
-import { Seen, seriesOf, testsOn, type World } from "../../support/harness.ts"
+import { Seen, seriesOf, testsOn, timedOut, withAdmin, type World } from "../../support/harness.ts"
 import { virtual } from "../../support/memoryTarget.ts"
 
 const { test } = testsOn(virtual)
@@ -98,6 +98,35 @@ describe("a claim whose leader has fallen silent", () => {
       expect([yield* lagGauge(world), yield* statesOf(world)]).toEqual([0, { running: 1 }])
     })
   }
+})
+
+describe("a claim that is resumed while its leader is silent is disconnected", () => {
+  for (const pausedAfter of ["1 second", "15 seconds"] as const) {
+    test(`if it was paused ${pausedAfter} into the silence`, 2, function* (world) {
+      const member = yield* Effect.tap(world.join(new Seen().handler), Effect.sleep(1000))
+      yield* (yield* TestKafka.TestKafka).delayNext("fetch", "2 minutes")
+      yield* world.produce(1, [1])
+      yield* Effect.delay(member.group.pause([world.at(0)]), pausedAfter)
+      yield* Effect.all([Effect.delay(member.group.resumeAll, "20 seconds"), world.produce(5, [0])])
+      const [claim] = yield* Effect.delay(member.claims, "12 seconds")
+      expect(claim!.state).toBe("disconnected")
+      expect(claim!.lag).toBeOneOf([undefined, 5])
+    })
+  }
+})
+
+test("a member is disconnected while it cannot look up where a partition starts", 2, function* (world) {
+  let isBroken = true
+  const via = withAdmin((admin) => ({
+    listOffsets: (...args) =>
+      isBroken && args[0].some(({ partition }) => partition === 1)
+        ? Effect.fail(timedOut())
+        : admin.listOffsets(...args)
+  }))
+  const member = yield* world.join(new Seen().handler, { via })
+  expect((yield* Effect.delay(member.group.status, "30 seconds")).state).toBe("disconnected")
+  isBroken = false
+  expect((yield* Effect.delay(member.group.status, "2 seconds")).state).toBe("running")
 })
 
 describe("in an outage", () => {
