@@ -1,8 +1,11 @@
+import { Handler } from "@effect-sarama/consumer"
 import { KafkaError } from "@effect-sarama/core"
 import type * as Port from "@effect-sarama/core/Port"
 import { TestKafka } from "@effect-sarama/testing"
 import { describe, expect } from "@effect/vitest"
 import { Effect } from "effect"
+import { hash } from "node:crypto"
+import { deflateRawSync } from "node:zlib"
 import { kinds } from "../../support/handlerKinds.ts"
 import { range, Seen, testsOn, withMember, type World } from "../../support/harness.ts"
 import { virtual } from "../../support/memoryTarget.ts"
@@ -153,6 +156,56 @@ describe("under key ordering, what finished ahead of the mark", () => {
     yield* (yield* TestKafka.TestKafka).truncate({ ...world.at(0), offset: 5 })
     yield* Effect.all([write(world, "new"), join(seen.record), Effect.sleep("2 seconds")])
     expect(seen.values.filter((value) => value === "new")).toHaveLength(20)
+  })
+
+  test("is passed on by owners that get no further, whether or not they read", 1, function* (world) {
+    const seen = new Seen()
+    const join = yield* leaveAGap(world)
+    const paused = yield* Effect.tap(join(seen.record), (member) => member.group.pauseAll)
+    yield* Effect.delay(paused.stop, 1000)
+    yield* write(world, "more")
+    const stuck = yield* join((message) => (message.offset === 0 ? Effect.never : seen.record(message)))
+    yield* Effect.all([Effect.delay(stuck.stop, 1000), join(seen.record), Effect.sleep(2000)])
+    expect([seen.offsets(), yield* world.committed]).toEqual([[...range(20, 20), 0], { 0: 40 }])
+  })
+
+  test("is repeated, and nothing is skipped, if its list is garbled or is another offset's", 1, function* (world) {
+    const join = yield* leaveAGap(world)
+    const [list] = (yield* world.storedMetadata).split("\x1e") as [string]
+    expect(list).toMatch(/^done:0:0:/)
+    const packed = (text: string) => `done:0:0:${deflateRawSync(text).toString("base64url")}`
+    for (const [offset, metadata] of [
+      [1, list],
+      [0, list.slice(0, -3)],
+      [0, "done:0:0:"],
+      [0, packed("a,b")],
+      [0, packed("")]
+    ] as const) {
+      const seen = new Seen()
+      yield* world.commitAsAnotherClient(offset, metadata)
+      yield* Effect.delay((yield* join(seen.record)).stop, 1000)
+      expect(seen.offsets(), metadata).toEqual(range(20 - offset, offset))
+    }
+  })
+
+  test("makes the hand-over unclean if a commit cannot list it all", 1, function* (world) {
+    const seen = new Seen()
+    // Which of the two keys a message has is as good as random, so the list does not compress.
+    const isHot = (index: number) => index === 0 || hash("sha256", `${index}`) < "8"
+    yield* world.producer.sendAll(
+      range(30_000).map((index) => ({ topic: world.topic, key: isHot(index) ? "hot" : "cold", value: "x" }))
+    )
+    const handler = Handler.eachMessage(({ key }) => (String(key) === "hot" ? Effect.sleep(1000) : Effect.void), {
+      ordering: "key",
+      maxAhead: 30_000
+    })
+    const first = yield* world.join(handler)
+    yield* Effect.delay(first.stop, 1500)
+    expect(world.logs.join()).toContain("Lower maxAhead")
+    expect(first.events("SessionEnded")).toMatchObject([{ committed: true, clean: false }])
+    const { 0: next } = yield* world.committed
+    yield* Effect.andThen(world.join(seen.handler), Effect.sleep(1000))
+    expect(seen.messages).toHaveLength(30_000 - next!)
   })
 
   test("is handled again after a reset by Admin to the same offset", 1, function* (world) {
