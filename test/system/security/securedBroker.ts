@@ -1,4 +1,5 @@
 import { runTool, startCluster } from "@effect-sarama/tools/broker"
+import { freePort, host } from "@effect-sarama/tools/ports"
 import { temporaryFolder } from "@effect-sarama/tools/processes"
 import { Effect } from "effect"
 import { makeCertificates } from "./certificates.ts"
@@ -24,13 +25,25 @@ const keystore = (prefix: string, { cert, key }: { cert: string; key: string }) 
 /** One broker with every kind of listener. `admin` may do anything, and any other user only what an ACL allows. */
 export const startSecuredBroker = Effect.gen(function* () {
   const certificates = makeCertificates(yield* temporaryFolder("certificates"))
+  // What the MISPLACED listener tells its clients to use; nothing listens there.
+  const misplacedPort = yield* freePort
   const cluster = yield* startCluster({
-    listeners: { TLS: "SSL", MUTUAL: "SSL", MISNAMED: "SSL", SECURE: "SASL_SSL", OPEN: "SASL_PLAINTEXT" },
+    listeners: {
+      TLS: "SSL",
+      MUTUAL: "SSL",
+      MISNAMED: "SSL",
+      SECURE: "SASL_SSL",
+      OPEN: "SASL_PLAINTEXT",
+      MISPLACED: "PLAINTEXT"
+    },
     formatArgs: ["256", "512"].flatMap((bits) => [
       "--add-scram",
       `SCRAM-SHA-${bits}=[name=admin,password=${scramPassword}]`
     ]),
-    properties: {
+    properties: ({ listenerPorts, port }) => ({
+      "advertised.listeners": Object.entries({ PLAINTEXT: port, ...listenerPorts, MISPLACED: misplacedPort })
+        .map(([name, advertised]) => `${name}://${host}:${advertised}`)
+        .join(),
       ...keystore("", certificates.broker),
       ...keystore("listener.name.misnamed.", certificates.misnamed),
       "ssl.truststore.type": "PEM",
@@ -52,12 +65,18 @@ export const startSecuredBroker = Effect.gen(function* () {
       "connections.max.reauth.ms": String(reauthenticateMs),
       "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
       "super.users": "User:ANONYMOUS;User:admin;User:CN=client"
-    }
+    })
   })
   const acl = (args: string) =>
     runTool("org.apache.kafka.tools.AclCommand", ["--bootstrap-server", cluster.brokers[0]!, ...args.split(" ")])
   yield* acl("--add --allow-principal User:app --consumer --topic app- --group app- --resource-pattern-type prefixed")
-  return { ...cluster, certificates, acl }
+  return {
+    brokers: cluster.brokers,
+    listener: cluster.listener,
+    certificates,
+    acl,
+    misplaced: `${host}:${misplacedPort}`
+  }
 })
 
 export type SecuredBroker = Effect.Success<typeof startSecuredBroker>

@@ -1,6 +1,8 @@
+import { ConsumerGroup } from "@effect-sarama/consumer"
 import { Admin, type Connection, Kafka, type KafkaError, Producer } from "@effect-sarama/core"
+import type * as Port from "@effect-sarama/core/Port"
 import { expect, it } from "@effect/vitest"
-import { Effect, Layer, Logger, Redacted, References, type Scope, Semaphore, Tracer } from "effect"
+import { Deferred, Effect, Layer, Logger, Redacted, References, type Scope, Semaphore, Tracer } from "effect"
 import { inspect } from "node:util"
 import {
   filledTopic,
@@ -16,6 +18,7 @@ import {
   unique,
   values
 } from "../../support/clients.ts"
+import { Seen, until as waitFor } from "../../support/harness.ts"
 import { passphrase } from "./certificates.ts"
 import { passwords, reauthenticateMs, type SecuredBroker } from "./securedBroker.ts"
 
@@ -52,7 +55,10 @@ const clients: ReadonlyArray<Effect.Effect<unknown, KafkaError.KafkaError, Kafka
 
 export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer, broker: () => SecuredBroker) => {
   const on = (options: Connection.Options) => Effect.provide(layer(options), { local: true })
-  const trusting = (listener: Parameters<SecuredBroker["listener"]>[0], tls: Connection.Tls = {}) => ({
+  const trusting = (
+    listener: Parameters<SecuredBroker["listener"]>[0],
+    tls: Exclude<Connection.Options["tls"], boolean> = {}
+  ) => ({
     brokers: broker().listener(listener),
     tls: { ca: broker().certificates.ca, ...tls }
   })
@@ -95,6 +101,12 @@ export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer
     "TLS, trusting several authorities": () =>
       trusting("TLS", { ca: broker().certificates.otherCa + broker().certificates.ca }),
     "TLS without verification": () => ({ brokers: broker().listener("MISNAMED"), tls: { verify: false } }),
+    "TLS that checks the chain but not the host name": () => trusting("MISNAMED", { verifyHostname: false }),
+    "PEM as bytes, and a list of authorities": () => {
+      const { ca, client, otherCa } = broker().certificates
+      const key = Redacted.make(new TextEncoder().encode(client.key))
+      return trusting("MUTUAL", { ca: [otherCa, Buffer.from(ca)], cert: Buffer.from(client.cert), key })
+    },
     "a client certificate": () => trusting("MUTUAL", identity(broker().certificates.client)),
     "a client certificate with an encrypted key": () =>
       trusting("MUTUAL", {
@@ -147,6 +159,11 @@ export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer
       () => withSasl({ mechanism: "oauthbearer", token: Effect.fail(new Error(`POST ?secret=${wrongPassword}`)) })
     ],
     "an untrusted certificate": ["TlsFailed", /tls\.ca/, () => trusting("TLS", { ca: broker().certificates.otherCa })],
+    "an untrusted certificate whose host name is not checked": [
+      "TlsFailed",
+      /tls\.ca/,
+      () => trusting("MISNAMED", { ca: broker().certificates.otherCa, verifyHostname: false })
+    ],
     "a private authority by default": [
       "TlsFailed",
       /tls\.ca/,
@@ -216,8 +233,74 @@ export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer
       valid = false
       expect((yield* reasonOf(Effect.forever(member.next)))._tag).toBe("AuthenticationFailed")
       expect((yield* reasonOf(until(() => false)))._tag).toBe("AuthenticationFailed")
+      expect((yield* reasonOf(Producer.make()))._tag).toBe("AuthenticationFailed")
+    }).pipe(Effect.scoped, on({ ...withSasl({ mechanism: "oauthbearer", token: source }), ...briefly }))
+  })
+
+  test("goes on consuming, and opens new clients, when the broker refuses a login and then accepts again", () => {
+    // The bad tokens claim a long life, so only their refusal can have them replaced.
+    let bad = 0
+    const source = Effect.suspend(() => (bad > 0 && bad-- ? token(-10_000, 600_000) : token(2 * reauthenticateMs)))
+    return Effect.gen(function* () {
+      const topic = yield* filledTopic(1)
+      const seen = new Seen()
+      const group = yield* ConsumerGroup.make({ groupId: unique("group"), initialOffset: "earliest" })
+      yield* Effect.gen(function* () {
+        yield* seen.count(1)
+        bad = 3
+        yield* waitFor("a bad token", () => bad < 3)
+        yield* Effect.all(
+          [readAll(topic), Effect.flatMap(Producer.make(), (producer) => producer.send({ topic, value: "" }))],
+          { concurrency: 2 }
+        )
+        yield* seen.count(2)
+      }).pipe(Effect.raceFirst(group.consume([topic], seen.handler)))
+      expect(bad).toBe(0)
     }).pipe(Effect.scoped, on(withSasl({ mechanism: "oauthbearer", token: source })))
   })
+
+  test("names an advertised address that cannot be reached, and where it comes from", () =>
+    Effect.gen(function* () {
+      const topic = yield* Effect.scoped(filledTopic(1)).pipe(on({ brokers: broker().brokers }))
+      const outage = (reader: Port.Reader) =>
+        Effect.flatMap(Deferred.make<never, KafkaError.KafkaError>(), (failed) => {
+          const onOutage = (error?: KafkaError.KafkaError) => error && Deferred.doneUnsafe(failed, Effect.fail(error))
+          return Effect.andThen(follow(reader, { topic, partition: 0 }, 0, { onOutage }), Deferred.await(failed))
+        })
+      const calls: typeof clients = [
+        Effect.flatMap(Admin.make, (admin) => admin.committedOffsets("group")),
+        Effect.flatMap(Admin.make, (admin) => admin.deleteRecords([{ topic, partition: 0, offset: 0 }])),
+        Effect.flatMap(Producer.make({ deliveryTimeout: "3 seconds" }), (producer) =>
+          producer.send({ topic, value: "" })
+        ),
+        Effect.flatMap(newMember("group", [topic]), (member) =>
+          Effect.flatMap(nextEvent(member, "Down"), ({ error }) => error)
+        ),
+        Effect.flatMap(newReader(), outage)
+      ]
+      const reasons = yield* Effect.forEach(calls, reasonOf, { concurrency: "unbounded" }).pipe(
+        Effect.scoped,
+        on({ brokers: broker().listener("MISPLACED"), ...briefly })
+      )
+      const named = expect.stringMatching(new RegExp(`${broker().misplaced}, from a broker's advertised\\.listeners`))
+      expect(reasons.map(({ message }) => message)).toEqual(calls.map(() => named))
+    }))
+
+  test("fails to describe a KIP-848 group that reads a topic which the caller may not see", () =>
+    Effect.gen(function* () {
+      const groupId = unique("app")
+      const admin = yield* Effect.provideContext(
+        Admin.make,
+        yield* Layer.build(layer(withSasl(user("plain", passwords.plain, "app"))))
+      )
+      yield* Effect.gen(function* () {
+        yield* joinedMember(groupId, [yield* filledTopic(1)], { protocol: protocols["KIP-848"] })
+        expect(yield* reasonOf(admin.describeGroup(groupId))).toEqual({
+          _tag: "NotAuthorized",
+          message: expect.stringContaining("Describe on each topic")
+        })
+      }).pipe(Effect.scoped, on({ brokers: broker().brokers }))
+    }))
 
   test("works within a consumer's ACLs, and says so when one is missing or withdrawn", () =>
     Effect.gen(function* () {
