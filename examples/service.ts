@@ -1,57 +1,21 @@
 // A consumer to deploy: configured by its environment, with probes, metrics and a clean exit on SIGTERM.
-import { ConsumerGroup, Consumers, Handler, type Status } from "@effect-sarama/consumer"
-import { Kafka, type Message, Partition } from "@effect-sarama/core"
+import { ConsumerGroup, Consumers, Handler, Health } from "@effect-sarama/consumer"
+import { Kafka, Partition } from "@effect-sarama/core"
 import { NodeHttpServer, NodeRuntime } from "@effect/platform-node"
-import { Cause, Config, Effect, Exit, Layer, Runtime } from "effect"
-import { HttpRouter, HttpServerResponse } from "effect/http"
+import { Config, Effect, Layer } from "effect"
+import { HttpRouter } from "effect/http"
 import { PrometheusMetrics } from "effect/observability"
 import { createServer } from "node:http"
 
-const handle = (message: Message.Message) => Effect.log(`Handled ${Partition.label(message)}@${message.offset}`)
+const handler = Handler.eachMessage((message) => Effect.log(`Handled ${Partition.label(message)}@${message.offset}`))
 
-const Consumer = Config.all({ groupId: Config.String("KAFKA_GROUP_ID"), topics: Config.String("KAFKA_TOPICS") }).pipe(
-  Effect.map((options) => ConsumerGroup.serve(options, Handler.eachMessage(handle))),
-  Layer.unwrap,
-  Layer.provide(Kafka.layerConfig())
-)
+const group = Config.all({ groupId: Config.String("KAFKA_GROUP_ID"), topics: Config.String("KAFKA_TOPICS") })
+const Consumer = Layer.unwrap(Effect.map(group, (options) => ConsumerGroup.serve(options, handler)))
 
-// A restart mends no outage, so only a stall fails liveness.
-const isLive = ({ claims }: Status.Status): boolean => claims.every((claim) => claim.state !== "stalled")
-const isReady = ({ state }: Status.Status): boolean => state === "running" || state === "rebalancing"
+const host = Config.withDefault(Config.String("HOST"), "0.0.0.0")
+const port = Config.withDefault(Config.Port("PORT"), 8080)
+const Server = NodeHttpServer.layerConfig(createServer, { host, port })
+const Http = HttpRouter.serve(Layer.merge(Health.layer(), PrometheusMetrics.layerHttp()), { disableLogger: true })
 
-const Probes = HttpRouter.use((router) =>
-  Effect.gen(function* () {
-    const consumers = yield* Consumers.Consumers
-    const statuses = Effect.flatMap(
-      consumers.groups,
-      Effect.forEach((group) => group.status)
-    )
-    const probe = (isWell: (all: ReadonlyArray<Status.Status>) => boolean) =>
-      Effect.map(statuses, (all) => HttpServerResponse.jsonUnsafe(all, { status: isWell(all) ? 200 : 503 }))
-    yield* router.add(
-      "GET",
-      "/live",
-      probe((all) => all.every(isLive))
-    )
-    yield* router.add(
-      "GET",
-      "/ready",
-      probe((all) => all.length > 0 && all.every(isReady))
-    )
-  })
-)
-
-const Http = HttpRouter.serve(Layer.merge(Probes, PrometheusMetrics.layerHttp()), { disableLogger: true }).pipe(
-  Layer.provide(
-    NodeHttpServer.layerConfig(createServer, {
-      host: Config.String("HOST").pipe(Config.withDefault("0.0.0.0")),
-      port: Config.Port("PORT").pipe(Config.withDefault(8080))
-    })
-  )
-)
-
-NodeRuntime.runMain(Consumers.launch(Layer.merge(Consumer, Http)), {
-  // By default a signal gives exit code 130, which an orchestrator counts as a crash.
-  teardown: (exit, onExit) =>
-    Exit.isFailure(exit) && Cause.hasInterruptsOnly(exit.cause) ? onExit(0) : Runtime.defaultTeardown(exit, onExit)
-})
+const Main = Layer.provide(Layer.merge(Consumer, Http), [Kafka.layerConfig(), Server])
+NodeRuntime.runMain(Consumers.launch(Main), { teardown: Consumers.teardown })

@@ -2,11 +2,12 @@ import { Connection, Kafka } from "@effect-sarama/core"
 import { afterAll, describe, expect, it } from "@effect/vitest"
 import { Config, ConfigProvider, Effect, Layer, Redacted } from "effect"
 import { createPrivateKey, randomUUID, X509Certificate } from "node:crypto"
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs"
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { inspect } from "node:util"
 import { makeCertificates, passphrase } from "../../../test/system/security/certificates.ts"
+import { variables } from "../src/internal/variables.ts"
 
 const folder = mkdtempSync(join(tmpdir(), "environment-"))
 afterAll(() => rmSync(folder, { recursive: true }))
@@ -237,6 +238,18 @@ describe("the environment", () => {
       for (const hidden of [secret, client.key.split("\n")[1]!]) expect(printed).not.toContain(hidden)
     })
   )
+
+  it("has the names that the manual lists", () => {
+    const manual = readFileSync(join(import.meta.dirname, "../../../docs/security.md"), "utf8")
+    const listed = manual
+      .matchAll(/^\| `KAFKA_.*?\|.*?\|/gm)
+      .flatMap(([cells]) => cells.match(/(?<=`)\w+(?=`)/g)!)
+      .map((name) => name.replace(/^(KAFKA_)?/, "KAFKA_"))
+    const read = variables().flatMap(({ isFile, name }) =>
+      isFile || /SSL|_CFG_|STORE_PASSWORD/.test(name) ? [] : name
+    )
+    expect(new Set(listed)).toEqual(new Set(read))
+  })
 
   it.effect("is read from any ConfigProvider", () =>
     Effect.gen(function* () {
