@@ -7,6 +7,7 @@ import { Context, Effect, Layer } from "effect"
 import { readFileSync } from "node:fs"
 import { join } from "node:path"
 import { range, Seen, unique, until } from "../../support/harness.ts"
+import { assertRelayed, type Writer } from "./relaying.ts"
 
 class Broker extends Context.Service<Broker, Cluster>()("Broker") {}
 
@@ -119,6 +120,14 @@ layer(Clients, { excludeTestServices: true, concurrent: true })("records through
       })
     )
   }
+
+  it.effect("from Java's producer are dead-lettered and sent on unchanged, or meet a stated limit", () =>
+    Effect.gen(function* () {
+      const { brokers } = yield* Broker
+      const write: Writer = (stdin) => runTool(join(import.meta.dirname, "Write.java"), [brokers.join()], { stdin })
+      yield* assertRelayed(brokers, write, Number.MAX_SAFE_INTEGER)
+    })
+  )
 
   it.effect("keep every byte of a key, value and header that are not text", () =>
     Effect.gen(function* () {
