@@ -9,7 +9,7 @@ import * as Groups from "./groups.ts"
 import { isUnknownTopic, type LookUps, make as makeLookUps, moving } from "./lookUps.ts"
 
 /** The port's admin, and the look-ups that a Reader needs. */
-export type Admin = Port.Admin & LookUps & { readonly topics: Port.Admin["listTopics"] }
+export type Admin = Port.Admin & LookUps
 
 const { timeout } = AdminClient
 const changeTimeout = 15_000
@@ -59,7 +59,6 @@ export const make = (driver: Driver): Port.Client<Admin> =>
       ...lookUps,
       ...(yield* Groups.make(driver)),
       listTopics,
-      topics: listTopics,
       createTopic: ({ name, partitions, replicationFactor = -1, config = {} }) =>
         request(
           { action: `create topic ${name}` },
