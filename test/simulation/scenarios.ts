@@ -154,6 +154,20 @@ export const variants: Record<
   "no drain or auto-commit": { group: { drainTimeout: 0, autoCommit: false } }
 }
 
+/** The default faults, and those of a log. What is read again after a reset is handled again, so no check is made. */
+export const simulateCuts = (handler: string, outOfRange: "earliest" | "latest", seed: number, runs: number) => {
+  const { faults = Simulation.defaultFaults, check: _, ...scenario } = handlers[handler]!
+  return Simulation.run({
+    topics: { orders: 4, out: 1 },
+    records,
+    ...scenario,
+    faults: [...faults, "election", "truncate", "truncate", "recreate"],
+    group: { outOfRange },
+    seed,
+    runs
+  }) as Effect.Effect<Simulation.Report, Simulation.SimulationError>
+}
+
 export const simulate = (handler: string, protocol: string, variant: string, seed: number, runs: number) =>
   Simulation.run({
     topics: { orders: 4, out: 1 },

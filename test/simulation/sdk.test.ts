@@ -2,7 +2,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Handler } from "@effect-sarama/consumer"
 import { Simulation } from "@effect-sarama/testing"
 import { Effect, Stream } from "effect"
-import { handlers, protocols, simulate, variants } from "./scenarios.ts"
+import { handlers, protocols, simulate, simulateCuts, variants } from "./scenarios.ts"
 
 // SIMULATION_RUNS=100 makes a long search of it.
 const runs = Number(process.env["SIMULATION_RUNS"] ?? 2)
@@ -19,6 +19,17 @@ describe.each(Object.keys(handlers))("under faults, %s keeps the rules", (handle
       )
     }
   }
+})
+
+// A handler that keeps bare offsets of its own cannot tell one log from the next.
+const followsTheLog = Object.keys(handlers).filter((name) => name !== "seeks in setup to offsets of its own")
+
+describe.each(followsTheLog)("when logs are cut, %s keeps the rules", (handler) => {
+  it.effect.each(["earliest", "latest"] as const)(
+    "going on from the %s offset",
+    (policy) => Effect.map(simulateCuts(handler, policy, 1, 3 * runs), (report) => expect(report.runs).toBe(3 * runs)),
+    30_000 + 3000 * runs
+  )
 })
 
 it.effect("a pool that is draining does not swallow the failure of its last call", () =>

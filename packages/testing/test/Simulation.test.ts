@@ -131,6 +131,38 @@ describe("a handler that is not idempotent", () => {
   it.effect("passes once corrected", () => Effect.map(charging(true), ({ runs }) => expect(runs).toBe(100)))
 })
 
+describe.each(["truncate", "recreate"] as const)("when a log meets %s", (fault) => {
+  const storing = (keyOf: (message: Message.Message) => string, outOfRange?: "earliest" | "latest") =>
+    Simulation.run({
+      topics,
+      records,
+      runs: 30,
+      faults: [fault, "crash"],
+      group: { outOfRange },
+      state: () => new Map<string, string>(),
+      handler: (rows) =>
+        Handler.eachMessage((message) => Effect.sync(() => rows.getOrInsert(keyOf(message), idOf(message)))),
+      check: (rows, { messages }) =>
+        outOfRange === "latest" || expect([...rows.values()]).toEqual(expect.arrayContaining(messages.map(idOf)))
+    })
+
+  it.effect("a member fails by default", () =>
+    Effect.map(Effect.flip(storing(idOf)), (error) =>
+      expect(error).toMatchObject({ rule: "failure", cause: { reason: { _tag: "OutOfRange" } } })
+    )
+  )
+
+  it.effect("a handler that takes an offset for a message's identity is caught", () =>
+    Effect.map(Effect.flip(storing(({ offset, partition }) => `${partition}/${offset}`, "earliest")), (error) =>
+      expect(error).toMatchObject({ rule: "check" })
+    )
+  )
+
+  it.effect.each(["earliest", "latest"] as const)("one that goes by the message's own id passes under %s", (policy) =>
+    Effect.map(storing(idOf, policy), ({ faults }) => expect(faults[fault]).toBeGreaterThan(10))
+  )
+})
+
 describe("a run", () => {
   const traceOf = (work: Effect.Effect<unknown>, seed: number) => {
     const trace: Array<unknown> = []
