@@ -1,5 +1,5 @@
 /** Reading Kafka's numbers from bytes. */
-import { noteAllocation } from "./memory.ts"
+import * as KafkaError from "@effect-sarama/core/KafkaError"
 
 /** Thrown where bytes cannot be read; whoever knows which partition they belong to makes the `KafkaError`. */
 export class Undecodable extends Error {
@@ -9,6 +9,12 @@ export class Undecodable extends Error {
     super(message)
     this.reason = reason
   }
+}
+
+/** The error for bytes that cannot be read; anything else that was thrown is a defect, and is thrown on. */
+export const undecodable = (what: string, error: unknown): KafkaError.KafkaError => {
+  if (!(error instanceof Undecodable)) throw error
+  return KafkaError.make({ _tag: error.reason, message: `Cannot read ${what}: ${error.message}.` })
 }
 
 /** The big-endian 32-bit number at a position that the caller has checked. */
@@ -26,14 +32,15 @@ export const int64 = (bytes: Uint8Array, at: number): number => {
 /** A position in a response, which stays in the pieces that the socket gave so that each byte is copied only once. */
 export class Chunks {
   private readonly chunks: ReadonlyArray<Buffer>
-  private readonly scratch = Buffer.allocUnsafe(64)
+  private readonly scratch = Buffer.allocUnsafe(256)
   private index = 0
   /** Where `chunks[index]` starts. */
   private start = 0
   readonly length: number
-  position = 0
+  position: number
 
-  constructor(chunks: ReadonlyArray<Buffer>) {
+  constructor(chunks: ReadonlyArray<Buffer>, position: number) {
+    this.position = position
     this.chunks = chunks
     this.length = chunks.reduce((sum, chunk) => sum + chunk.length, 0)
   }
@@ -45,7 +52,7 @@ export class Chunks {
     return this.position - size
   }
 
-  /** Up to 64 bytes at the start of a buffer that the next call overwrites. */
+  /** Up to 256 bytes at the start of a buffer that the next call overwrites. */
   peek(from: number, size: number): Buffer {
     let at = this.seek(from)
     let chunk = this.chunks[this.index]!
@@ -66,9 +73,12 @@ export class Chunks {
     return at + 4 <= chunk.length ? int32(chunk, at) : int32(this.peek(from, 4), 0)
   }
 
+  int64At(from: number): number {
+    return int64(this.peek(from, 8), 0)
+  }
+
   /** A copy that shares its memory with nothing. */
   copy(from: number, size: number): Buffer {
-    noteAllocation(size)
     const copy = Buffer.allocUnsafeSlow(size)
     for (let done = 0; done < size;) {
       const at = this.seek(from + done)
@@ -77,12 +87,9 @@ export class Chunks {
     return copy
   }
 
-  /**
-   * Frees the pieces now, after which nothing can be read. Left to the collector, they cause a full collection for
-   * every 64 MiB received. The first and last share their memory with the connection.
-   */
+  /** Frees the pieces now, after which nothing can be read. Left to V8, every 64 MiB of them cause a full collection. */
   release(): void {
-    for (const { buffer, length } of this.chunks.slice(1, -1)) {
+    for (const { buffer, length } of this.chunks) {
       if (buffer instanceof ArrayBuffer && buffer.byteLength === length) buffer.transfer(0)
     }
   }
@@ -96,12 +103,12 @@ export class Chunks {
   }
 
   int64(): number {
-    return int64(this.peek(this.skip(8), 8), 0)
+    return this.int64At(this.skip(8))
   }
 
-  /** Bytes as hexadecimal text, for ids that are only compared. */
-  hex(size: number): string {
-    return this.peek(this.skip(size), size).toString("hex", 0, size)
+  text(size: number, encoding: "hex" | "latin1"): string {
+    if (size > this.scratch.length) throw new Undecodable("a name is too long")
+    return this.peek(this.skip(size), size).toString(encoding, 0, size)
   }
 
   unsignedVarint(): number {

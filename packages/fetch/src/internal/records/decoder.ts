@@ -1,7 +1,8 @@
 /** The decoder of record batches (format 2) into messages whose bytes are views. */
+import { nullHeaderValue } from "@effect-sarama/core/internal/shared/nullHeaderValue"
 import type { Header, Message } from "@effect-sarama/core/Message"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
-import { int32, int64, Undecodable } from "./bytes.ts"
+import { int32, int64, Undecodable } from "../bytes.ts"
 import { expand } from "./compression.ts"
 import { HeadedMessage, type HeaderReader, PlainMessage } from "./messages.ts"
 
@@ -29,8 +30,6 @@ export const Flag = { codec: 7, logAppendTime: 8, transactional: 16, control: 32
 const View = (
   Buffer as unknown as { [Symbol.species]: new (memory: ArrayBufferLike, start: number, size: number) => Buffer }
 )[Symbol.species]
-
-const noBytes: Buffer = Buffer.alloc(0)
 
 const malformed = (): Undecodable => new Undecodable("its records do not match their stated sizes and offsets")
 
@@ -184,7 +183,7 @@ export class Decoder {
     }
   }
 
-  private static readonly headerDecoder = new Decoder({ topic: "", partition: 0 }, noBytes)
+  private static readonly headerDecoder = new Decoder({ topic: "", partition: 0 }, Buffer.alloc(0))
 
   private static readonly readHeaders: HeaderReader = (bytes, at) => {
     const decoder = Decoder.headerDecoder
@@ -197,7 +196,7 @@ export class Decoder {
       const size = decoder.varint()
       const name = headerName(bytes, decoder.at, size, place)
       decoder.at += size
-      headers[place] = [name, decoder.field(bytes.length) ?? noBytes]
+      headers[place] = [name, decoder.field(bytes.length) ?? nullHeaderValue]
     }
     return headers
   }

@@ -1,15 +1,14 @@
 /** Turns one partition's share of a response into checked Batches of moderate size, which decode on demand. */
-import * as KafkaError from "@effect-sarama/core/KafkaError"
+import type * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Isolation, Message } from "@effect-sarama/core/Message"
 import { label, type TopicPartition } from "@effect-sarama/core/Partition"
-import type { Batch, Io } from "@effect-sarama/core/Port"
+import type { Batch, Io, Place } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
-import { type Chunks, int32, int64, Undecodable } from "./bytes.ts"
+import { int32, int64, Undecodable, undecodable } from "../bytes.ts"
 import { checksum } from "./checksum.ts"
 import { expandedBound, maxExpandedBytes } from "./compression.ts"
-import { Decoder, Field, Flag } from "./records.ts"
-import { maxMessages, type Outline } from "./outline.ts"
-import type { Aborted, PartitionAnswer } from "./response.ts"
+import { Decoder, Field, Flag } from "./decoder.ts"
+import { type Aborted, maxMessages, type Outline, type Records } from "./outline.ts"
 
 /** What the record batches of one Batch may decode to, unless it has only one; less if the partition's share is. */
 const maxBatchExpansion = 8 * 1024 * 1024
@@ -19,39 +18,27 @@ const overheadBytes = 512
 const messageOverheadBytes = 256
 const minRecordBytes = 7
 
-/** A Batch, with the leader epoch of the record batch that it ends in. */
-export interface Fetched extends Batch {
-  readonly epoch: number
-}
-
-/** The error for bytes that cannot be read; anything else that was thrown is a defect, and is thrown on. */
-export const undecodable = (what: string, error: unknown): KafkaError.KafkaError => {
-  if (!(error instanceof Undecodable)) throw error
-  return KafkaError.make({ _tag: error.reason, message: `Cannot read ${what}: ${error.message}.` })
-}
-
 const unreadableAt = (of: TopicPartition, offset: number, error: unknown): KafkaError.KafkaError =>
   undecodable(`the record batch of ${label(of)} at offset ${offset}`, error)
 
 const noMessages: Io<ReadonlyArray<Message>> = Effect.succeed(Object.freeze([]))
 
 /** A Batch without messages. */
-export const empty = (from: number, next: number, end: number, highWaterMark: number, epoch: number): Fetched => ({
+export const empty = (from: number, place: Place, end: number, highWaterMark: number): Batch => ({
   from,
-  next,
-  caughtUp: next >= end,
-  // The broker notes the mark before it reads the log.
-  place: { offset: next },
+  next: place.offset,
+  place,
   leaderEpoch: undefined,
-  highWaterMark: Math.max(highWaterMark, next),
+  caughtUp: place.offset >= end,
+  // The broker notes the mark before it reads the log.
+  highWaterMark: Math.max(highWaterMark, place.offset),
   count: 0,
   bytes: overheadBytes,
-  messages: noMessages,
-  epoch
+  messages: noMessages
 })
 
 /** The offset at which a reader is caught up. */
-export const endOf = (answer: PartitionAnswer, isolation: Isolation): number =>
+export const endOf = (answer: Records, isolation: Isolation): number =>
   isolation === "read_committed" && answer.lastStableOffset >= 0 ? answer.lastStableOffset : answer.highWaterMark
 
 // Nothing is kept of the result, so `bytes` stays true for as long as the Batch is held.
@@ -100,27 +87,32 @@ const checkFormat = (magic: number): void => {
 }
 
 class Splitter {
-  readonly batches: Array<Fetched> = []
+  readonly batches: Array<Batch> = []
   /** The offset after the last record batch that was checked. */
   next: number
   private readonly of: TopicPartition
-  private readonly answer: PartitionAnswer
+  private readonly answer: Records
   private readonly end: number
   private readonly aborts: Aborts | undefined
   private readonly maxExpansion: number
   private logNext = 0
-  private epoch = -1
+  private readonly topicId: string | undefined
+  /** The end of the last record batch that had messages to show. Not every driver can check a marker. */
+  private previous: Place["previous"]
   // The Batch being gathered.
   private from: number
   private starts: Array<number> = []
+  private epoch = -1
   private count = 0
   private bytes = 0
   private expansion = 0
 
-  constructor(of: TopicPartition, from: number, answer: PartitionAnswer, isolation: Isolation, share: number) {
+  constructor(of: TopicPartition, from: Place, answer: Records, isolation: Isolation, share: number) {
     this.of = of
     this.maxExpansion = Math.min(maxBatchExpansion, share)
-    this.from = this.next = from
+    this.from = this.next = from.offset
+    this.topicId = from.topicId
+    this.previous = from.previous
     this.answer = answer
     this.end = endOf(answer, isolation)
     this.aborts = isolation === "read_committed" && answer.aborted.length > 0 ? new Aborts(answer.aborted) : undefined
@@ -161,35 +153,38 @@ class Splitter {
       const expansion = codec === 0 ? end - records : expandedBound(codec, block.subarray(records, end))
       if (count * minRecordBytes > expansion) throw new Undecodable("it is too short for its number of records")
       const decoded = expansion + count * messageOverheadBytes
-      if (this.count > 0 && this.expansion + decoded > this.maxExpansion) this.emit(decoder)
+      const leaderEpoch = int32(block, start + Field.leaderEpoch)
+      const isFull = this.expansion + decoded > this.maxExpansion
+      if (this.count > 0 && (isFull || leaderEpoch !== this.epoch)) this.emit(decoder)
+      this.epoch = leaderEpoch
+      if (leaderEpoch >= 0) this.previous = { offset: next - 1, leaderEpoch }
       this.starts.push(start)
       this.count += Math.min(count, next - this.next, maxExpandedBytes / 4)
       this.expansion += decoded
     }
     this.bytes += end - start
-    if (next > this.next) {
-      this.next = next
-      this.epoch = int32(block, start + Field.leaderEpoch)
-    }
+    this.next = Math.max(this.next, next)
     if (shown && this.count > maxMessages) this.emit(decoder, Math.max(this.from, baseOffset))
     return end
   }
 
   /** Ends the Batch being gathered. A record batch with too many messages is shared out by offset, from `first` on. */
   private emit(decoder: Decoder, first: number = this.from): void {
-    const { answer, count, end, epoch, starts } = this
+    const { answer, count, end, epoch, previous: last, starts, topicId } = this
     if (this.next === this.from) return
     const parts = Math.max(1, Math.ceil(count / maxMessages))
     const span = Math.ceil((this.next - first) / parts)
     for (let part = 1; this.from < this.next; part++) {
       const { from } = this
       const next = Math.min(this.next, first + part * span)
-      const batch = empty(from, next, end, answer.highWaterMark, epoch)
+      const previous = last !== undefined && last.offset >= next ? { ...last, offset: next - 1 } : last
+      const batch = empty(from, { offset: next, topicId, previous }, end, answer.highWaterMark)
       this.batches.push(
         count === 0
           ? batch
           : {
               ...batch,
+              leaderEpoch: epoch < 0 ? undefined : epoch,
               count: Math.min(count, span),
               bytes: overheadBytes + Math.ceil(this.bytes / parts) + 8 * starts.length,
               messages: onDemand(this.of, decoder, starts, from, next)
@@ -205,13 +200,13 @@ class Splitter {
 /** The Batches from an offset on, made as they are taken; an error stands for the first record batch that is faulty. */
 export function* split(
   of: TopicPartition,
-  from: number,
-  body: Chunks,
-  answer: PartitionAnswer,
+  from: Place,
+  answer: Records,
   { blocks, brokenAt }: Outline,
   isolation: Isolation,
   share: number
-): Generator<Fetched | KafkaError.KafkaError> {
+): Generator<Batch | KafkaError.KafkaError> {
+  const { body } = answer
   const splitter = new Splitter(of, from, answer, isolation, share)
   try {
     let start = answer.start

@@ -1,10 +1,13 @@
-/** What becomes of raw librdkafka properties, which this reader has to honour itself or refuse. */
+/** What becomes of raw librdkafka properties, which this client has to honour itself or refuse. */
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { Settings } from "@effect-sarama/core/Connection"
 
-/** The raw properties that this reader honours. */
+/** The raw properties that this client honours. */
 export interface Tuning {
-  readonly requestTimeoutMs: number
+  /** How long a broker may send nothing once its answer is due. */
+  readonly silenceMs: number
+  /** An unused connection is closed after this, before a load balancer drops it without a word. */
+  readonly idleMs: number
   readonly setupTimeoutMs: number
   readonly refreshIntervalMs: number
   readonly keepAlive: boolean
@@ -15,7 +18,7 @@ const affectsReading =
   /^(enable\.)?(ssl|sasl|https|socket|fetch|receive|reconnect|connections|broker|api|plugin|test)[._]|^client\.(rack|dns)|^(topic\.)?metadata\./
 
 /** Throws `InvalidConfig` for a property that affects reading and would otherwise be ignored. */
-export const tuning = (settings: Settings): Tuning => {
+export const make = (settings: Settings): Tuning => {
   const left = new Map(Object.entries(settings.rdkafka))
   const take = (name: string): string | undefined => {
     const value = left.get(name)
@@ -29,7 +32,8 @@ export const tuning = (settings: Settings): Tuning => {
 
   const refreshIntervalMs = integer("topic.metadata.refresh.interval.ms", 60_000, -1)
   const result: Tuning = {
-    requestTimeoutMs: integer("socket.timeout.ms", 60_000, 10),
+    silenceMs: integer("socket.timeout.ms", 8000, 10),
+    idleMs: integer("connections.max.idle.ms", 180_000, 0),
     setupTimeoutMs: integer("socket.connection.setup.timeout.ms", 10_000, 1000),
     refreshIntervalMs: refreshIntervalMs > 0 ? refreshIntervalMs : Infinity,
     keepAlive: flag("socket.keepalive.enable", true)

@@ -1,7 +1,22 @@
 /** A first look at a partition's records, by their headers alone, so that the next Fetch need not wait for the rest. */
-import { type Chunks, int32, int64 } from "./bytes.ts"
-import { Field } from "./records.ts"
-import type { PartitionAnswer } from "./response.ts"
+import { type Chunks, int32, int64 } from "../bytes.ts"
+import { Field } from "./decoder.ts"
+
+/** A transaction whose messages `read_committed` hides. */
+export interface Aborted {
+  readonly producerId: string
+  readonly firstOffset: number
+}
+
+/** One partition's part of a response. Its record batches are still in `body`, from `start` on. */
+export interface Records {
+  readonly body: Chunks
+  readonly start: number
+  readonly size: number
+  readonly highWaterMark: number
+  readonly lastStableOffset: number
+  readonly aborted: ReadonlyArray<Aborted>
+}
 
 /** The most messages in one Batch. */
 export const maxMessages = 1000
@@ -21,7 +36,8 @@ export interface Outline {
 }
 
 /** Keeps runs within a partition's `share` of the memory, and leaves out a last record batch that the broker cut off, to be fetched again. */
-export const outline = (body: Chunks, answer: PartitionAnswer, share: number): Outline => {
+export const outline = (answer: Records, share: number): Outline => {
+  const { body } = answer
   const blockBytes = Math.min(maxBlockBytes, share)
   const end = answer.start + answer.size
   const blocks: Array<number> = []

@@ -1,8 +1,7 @@
-/** Decompression within a size limit. The snappy and lz4 codecs take none, so their framing is measured first. */
-import { compressionsAlgorithms } from "@platformatic/kafka"
+/** Decompression within a size limit. */
 import { gunzipSync, zstdDecompressSync } from "node:zlib"
-import { Undecodable } from "./bytes.ts"
-import { noteAllocation } from "./memory.ts"
+import { Undecodable } from "../bytes.ts"
+import { Expansion } from "./lz77.ts"
 
 /** The most that one record batch may hold once decompressed. */
 export const maxExpandedBytes: number = 128 * 1024 * 1024
@@ -32,29 +31,46 @@ const snappyBlockSize = (input: Buffer, at: number): number => {
 // Java's client writes a series of blocks after this mark, and librdkafka one bare block.
 const snappyFraming = Buffer.from("\x82SNAPPY\0", "latin1")
 
-const snappyBound = (input: Buffer): number => {
-  if (!snappyFraming.equals(input.subarray(0, snappyFraming.length))) return snappyBlockSize(input, 0)
+const snappyBlocks = (input: Buffer): Array<readonly [start: number, end: number]> => {
+  if (!snappyFraming.equals(input.subarray(0, snappyFraming.length))) return [[0, input.length]]
+  const blocks: Array<readonly [number, number]> = []
+  for (let at = 16; at < input.length;) blocks.push([at + 4, (at += 4 + input.readUInt32BE(at))])
+  return blocks
+}
+
+/** Gives the bound of the output, and decodes into an Expansion if there is one. */
+const snappy = (input: Buffer, into?: Expansion): number => {
   let bound = 0
-  for (let at = 16; at < input.length; at += 4 + input.readUInt32BE(at)) bound += snappyBlockSize(input, at + 4)
+  for (const [start, end] of snappyBlocks(input)) {
+    bound += snappyBlockSize(input, start)
+    into?.snappy(start, end)
+  }
   return bound
 }
 
-const lz4Bound = (input: Buffer): number => {
-  if (input.readUInt32LE(0) !== 0x184d2204) throw new RangeError("it is not a frame")
-  const flags = input.readUInt8(4)
-  const maxBlock = 1 << (8 + 2 * ((input.readUInt8(5) >> 4) & 7))
-  let at = 7 + (flags & 8 ? 8 : 0) + (flags & 1 ? 4 : 0)
+/** As `snappy`. The frames' own checksums are passed over, since the record batch has one. */
+const lz4 = (input: Buffer, into?: Expansion): number => {
   let bound = 0
-  for (let header = input.readUInt32LE(at); header !== 0; header = input.readUInt32LE(at)) {
-    const size = header & 0x7fffffff
-    bound += header === size ? Math.min(maxBlock, size * 255) : size
-    at += 4 + size + (flags & 16 ? 4 : 0)
+  for (let at = 0; at < input.length;) {
+    if (input.readUInt32LE(at) !== 0x184d2204) throw new RangeError("it is not a frame")
+    const flags = input.readUInt8(at + 4)
+    const maxBlock = 1 << (8 + 2 * ((input.readUInt8(at + 5) >> 4) & 7))
+    at += 7 + (flags & 8 ? 8 : 0) + (flags & 1 ? 4 : 0)
+    for (let header = input.readUInt32LE(at); header !== 0; header = input.readUInt32LE(at)) {
+      const size = header & 0x7fffffff
+      bound += header === size ? Math.min(maxBlock, size * 255) : size
+      if (header === size) into?.lz4(at + 4, at + 4 + size)
+      else into?.literal(at + 4, size)
+      at += 4 + size + (flags & 16 ? 4 : 0)
+    }
+    at += flags & 4 ? 8 : 4
   }
-  if (at + (flags & 4 ? 8 : 4) !== input.length) throw new RangeError("the frame does not end with the batch")
   return bound
 }
 
 const zstdBound = (input: Buffer): number => {
+  // A skippable frame comes first.
+  if (input.readUInt32LE(0) !== 0xfd2fb528) return Infinity
   const flags = input.readUInt8(4)
   const singleSegment = (flags >> 5) & 1
   let at = 6 - singleSegment + [0, 1, 2, 4][flags & 3]! + [singleSegment, 2, 4, 8][flags >> 6]!
@@ -68,12 +84,15 @@ const zstdBound = (input: Buffer): number => {
   }
 }
 
-const measured = (name: "snappy" | "lz4", bound: Codec["bound"]): Codec => ({
+const measured = (name: string, walk: typeof lz4): Codec => ({
   name,
-  bound,
+  bound: walk,
   expand: (input) => {
-    if (bound(input) > maxExpandedBytes) throw tooLarge()
-    return compressionsAlgorithms[name].decompressSync(input)
+    const bound = walk(input)
+    if (bound > maxExpandedBytes) throw tooLarge()
+    const expansion = new Expansion(input, bound)
+    walk(input, expansion)
+    return expansion.result
   }
 })
 
@@ -87,8 +106,8 @@ const codecs: ReadonlyArray<Codec | undefined> = [
   undefined,
   // 1,032 is the greatest ratio that deflate can reach.
   { name: "gzip", bound: (input) => input.length * 1032, expand: (input) => gunzipSync(input, zlibOptions(input)) },
-  measured("snappy", snappyBound),
-  measured("lz4", lz4Bound),
+  measured("snappy", snappy),
+  measured("lz4", lz4),
   { name: "zstd", bound: zstdBound, expand: (input) => zstdDecompressSync(input, zlibOptions(input)) }
 ]
 
@@ -110,8 +129,4 @@ const using =
 export const expandedBound: (codec: number, input: Buffer) => number = using((codec, input) => codec.bound(input))
 
 /** Decompresses the records of a batch, or throws `Undecodable`. */
-export const expand: (codec: number, input: Buffer) => Buffer = using((codec, input) => {
-  const output = codec.expand(input)
-  noteAllocation(output.length)
-  return output
-})
+export const expand: (codec: number, input: Buffer) => Buffer = using((codec, input) => codec.expand(input))
