@@ -84,7 +84,7 @@ describe.concurrent("DirectFetch on Apache Kafka", () => {
         create,
         Effect.flatMap(producer(), ({ write }) => write("a", "b", "c"))
       )
-      if (when !== "at once") read = yield* follow(reader, of, 2)
+      if (when !== "at once") read = yield* follow(reader, of, read.batches.at(-1)!.place)
       expect((yield* read.failure).reason).toMatchObject({ _tag: "OutOfRange", offset: 2 })
       expect(texts(yield* readAll(reader, of))).toEqual(["a", "b", "c"])
     })

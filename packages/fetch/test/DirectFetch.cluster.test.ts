@@ -51,7 +51,8 @@ it.live("reads a compacted log, lives through a restart of its only broker, and 
     yield* writeLossy("kept")
     const kept = statSync(segment).size
     yield* writeLossy("lost", "lost")
-    expect(yield* readAll(reader, lossy.of)).toHaveLength(3)
+    const before = yield* Effect.tap(follow(reader, lossy.of), ({ reaches }) => reaches(3))
+    yield* before.stop
 
     const read = yield* Effect.tap(follow(reader, of, 12), ({ caughtUp }) => caughtUp)
     yield* nodes[0]!.stop
@@ -61,7 +62,7 @@ it.live("reads a compacted log, lives through a restart of its only broker, and 
 
     // Offset 3 is in the log again, but going on from there would skip two of these.
     yield* writeLossy("new", "new", "new")
-    const { reason } = yield* Effect.flip(readAll(reader, lossy.of, 3))
+    const { reason } = yield* Effect.flip(readAll(reader, lossy.of, before.batches.at(-1)!.place))
     expect(reason).toMatchObject({ _tag: "OutOfRange", message: expect.stringContaining("cut back to offset 1") })
   })
 )

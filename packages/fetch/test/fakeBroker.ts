@@ -17,6 +17,7 @@ export interface Asked {
 export interface Fetch {
   readonly at: number
   readonly waitMs: number
+  readonly minBytes: number
   readonly maxBytes: number
   readonly partitions: ReadonlyArray<Asked>
 }
@@ -84,16 +85,17 @@ export class FakeBroker {
       const request = Reader.from(input.subarray(4))
       input = Buffer.alloc(0)
       const key = request.readInt16()
-      const id = request.skip(2).readInt32()
+      const version = request.readInt16()
+      const id = request.readInt32()
       request.readString(false)
-      request.skip(1)
+      if (key !== 18) request.skip(1)
       const reply = (body: Buffer) => {
         const header = Writer.create().appendInt32(id)
         socket.write((key === 18 ? header : header.appendTaggedFields()).append(body).prependLength().buffer)
       }
       if (key === 18) reply(this.versions())
       else if (key === 3) reply(this.metadata())
-      else this.fetch(request, reply)
+      else this.fetch(request, version, reply)
     })
   }
 
@@ -104,9 +106,8 @@ export class FakeBroker {
     ] as const
     return Writer.create()
       .appendInt16(0)
-      .appendArray([...apis], (writer, [key, max]) => writer.appendInt16(key).appendInt16(4).appendInt16(max))
-      .appendInt32(0)
-      .appendTaggedFields().buffer
+      .appendArray([...apis], (to, [key, max]) => to.appendInt16(key).appendInt16(0).appendInt16(max), false, false)
+      .buffer
   }
 
   private metadata() {
@@ -135,11 +136,12 @@ export class FakeBroker {
       .appendTaggedFields().buffer
   }
 
-  private fetch(request: Reader, reply: (body: Buffer) => void) {
+  private fetch(request: Reader, version: number, reply: (body: Buffer) => void) {
     const waitMs = request.skip(4).readInt32()
-    const maxBytes = request.skip(4).readInt32()
+    const minBytes = request.readInt32()
+    const maxBytes = request.readInt32()
     const partitions = request.skip(9).readArray(() =>
-      request.skip(16).readArray(() => ({
+      request.skip(version < 13 ? topic.length + 1 : 16).readArray(() => ({
         partition: request.readInt32(),
         leaderEpoch: request.readInt32(),
         offset: Number(request.readInt64()),
@@ -147,16 +149,16 @@ export class FakeBroker {
         maxBytes: request.skip(8).readInt32()
       }))
     )
-    const fetch = { at: performance.now(), waitMs, maxBytes, partitions: partitions.flat() }
+    const fetch = { at: performance.now(), waitMs, minBytes, maxBytes, partitions: partitions.flat() }
     this.fetches.push(fetch)
     if (this.frozen) return
     const attempt = (due = false) => {
       const answers = this.throttleMs > 0 ? [] : this.answers(fetch)
       const idle = answers.every(([, { records, ...rest }]) => !records?.length && Object.keys(rest).length === 0)
-      if (idle && !due && this.throttleMs === 0) return
+      if (idle && !due && minBytes > 0 && this.throttleMs === 0) return
       clearTimeout(timer)
       this.parked.delete(attempt)
-      reply(this.tamper(this.response(answers)))
+      reply(this.tamper(this.response(answers, version)))
       this.throttleMs = 0
     }
     const timer = setTimeout(() => attempt(true), waitMs).unref()
@@ -178,7 +180,7 @@ export class FakeBroker {
     })
   }
 
-  private response(answers: Array<readonly [number, Answer]>) {
+  private response(answers: Array<readonly [number, Answer]>, version: number) {
     const writer = Writer.create().appendInt32(this.throttleMs).appendInt16(0).appendInt32(0)
     const partition = (_writer: Writer, [index, answer]: readonly [number, Answer]) => {
       const end = BigInt((this.logs[index]!.at(-1)?.last ?? -1) + 1)
@@ -198,8 +200,9 @@ export class FakeBroker {
           .appendInt64(BigInt(answer.divergesAt))
           .appendTaggedFields()
     }
+    const named = () => (version < 13 ? writer.appendString(topic) : writer.appendUUID("7".repeat(32)))
     return writer
-      .appendArray([answers], () => writer.appendUUID("7".repeat(32)).appendArray(answers, partition, true, false))
+      .appendArray([answers], () => named().appendArray(answers, partition, true, false))
       .appendTaggedFields().buffer
   }
 }

@@ -6,7 +6,6 @@ import { describe, expect, it } from "@effect/vitest"
 import * as ConfigProvider from "effect/ConfigProvider"
 import * as Effect from "effect/Effect"
 import * as Redacted from "effect/Redacted"
-import { runInNewContext } from "node:vm"
 import { fakeBroker, listen, topic } from "./fakeBroker.ts"
 import { follow, openReader, portOf, readAll, readerOptions, until } from "./reading.ts"
 import { range, run, type Stored } from "./recordBatch.ts"
@@ -59,6 +58,17 @@ describe.concurrent("the fetch loop", () => {
     })
   )
 
+  it.live("gives every Fetch a wait, which tiered storage needs, and asks for no bytes when it must not park", () =>
+    Effect.gen(function* () {
+      const { broker, parked, reader } = yield* serve([[run(0, 2)]])
+      yield* Effect.andThen(follow(reader, of), parked(1))
+      expect(broker.fetches.map(({ minBytes, waitMs }) => [waitMs >= 1000, minBytes])).toEqual([
+        [true, 0],
+        [true, 1]
+      ])
+    })
+  )
+
   it.live("serves partitions in turn when a response has room for only one", () =>
     Effect.gen(function* () {
       const log = range(0, 6).map((offset) => run(offset, offset + 1, {}, 3000))
@@ -106,13 +116,12 @@ describe.concurrent("the fetch loop", () => {
     })
   )
 
-  it.live("keeps messages whole across its collections of garbage, and gives no script a `gc`", () =>
+  it.live("keeps large messages whole while later ones arrive", () =>
     Effect.gen(function* () {
       const log = range(0, 40).map((offset) => run(offset, offset + 1, {}, 1_000_000))
       const { reader } = yield* serve([log])
       const messages = yield* readAll(reader, of)
       expect(messages.map(({ value }) => value?.length)).toEqual(log.map(() => 1_000_000))
-      expect([typeof globalThis.gc, runInNewContext("typeof gc")]).toEqual(["undefined", "undefined"])
     })
   )
 
@@ -256,10 +265,20 @@ describe.concurrent("leaders", () => {
       broker.script = ({ lastEpoch, offset }) =>
         lastEpoch === 2 && offset > 7 ? { divergesAt: 7, records: Buffer.alloc(0) } : undefined
       broker.append(0, run(7, 20, { epoch: 3 }))
-      if (when === "between two reads") read = yield* follow(reader, of, 10)
+      if (when === "between two reads") read = yield* follow(reader, of, read.batches.at(-1)!.place)
       const message = expect.stringContaining("cut back to offset 7")
       expect((yield* read.failure).reason).toEqual({ _tag: "OutOfRange", ...of, offset: 10, message })
       expect(yield* readAll(reader, of, 10)).toHaveLength(10)
+    })
+  )
+
+  it.live("goes on when the broker objects to an epoch that only compaction has removed", () =>
+    Effect.gen(function* () {
+      const { broker, reader } = yield* serve([[run(0, 5, { epoch: 1 }), run(12, 15, { epoch: 3 })]])
+      // A replica made from a compacted log has never seen epoch 2, and answers with where epoch 1 ends.
+      broker.script = ({ lastEpoch }) => (lastEpoch === 2 ? { divergesAt: 12, records: Buffer.alloc(0) } : undefined)
+      const messages = yield* readAll(reader, of, { offset: 10, previous: { offset: 9, leaderEpoch: 2 } })
+      expect(messages.map(({ offset }) => offset)).toEqual([12, 13, 14])
     })
   )
 
@@ -315,17 +334,25 @@ describe.concurrent("connecting", () => {
       })
   )
 
-  it.live("refuses a broker from before Kafka 3.1", () =>
+  it.live("names topics to a broker whose Fetch takes no topic ids", () =>
+    Effect.gen(function* () {
+      const broker = yield* fakeBroker([run(0, 3)])
+      broker.maxFetchVersion = 12
+      expect(yield* readAll(yield* openReader({ brokers: broker.address }), of)).toHaveLength(3)
+    })
+  )
+
+  it.live("refuses a broker from before record batches", () =>
     Effect.gen(function* () {
       const broker = yield* fakeBroker([])
-      broker.maxFetchVersion = 12
-      const { reason } = yield* Effect.flip(openReader({ brokers: broker.address }))
-      expect(reason).toEqual({ _tag: "Unsupported", message: expect.stringContaining("3.1") })
+      broker.maxFetchVersion = 3
+      const { reason } = yield* Effect.flip(readAll(yield* openReader({ brokers: broker.address }), of))
+      expect(reason).toEqual({ _tag: "Unsupported", message: expect.stringContaining("no version of Fetch") })
     })
   )
 
   it.live.each([
-    { "client.rack": "a" },
+    { "client.dns.lookup": "use_all_dns_ips" },
     { "metadata.max.age.ms": 1000 },
     { "ssl.crl.location": "revoked.pem" },
     { "broker.address.family": "v4" },

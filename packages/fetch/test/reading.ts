@@ -29,11 +29,19 @@ export const until = (holds: () => boolean) =>
   Effect.repeat(Effect.sync(holds), { until: (held) => held, schedule: Schedule.spaced(2) })
 
 /** Starts a read that keeps what it is given. */
-export const follow = (reader: Port.Reader, of: Partition.TopicPartition, from = 0, demand?: Demand) =>
+export const follow = (
+  reader: Port.Reader,
+  of: Partition.TopicPartition,
+  from: number | Port.Place = 0,
+  demand?: Demand
+) =>
   Effect.gen(function* () {
     const batches: Array<Port.Batch> = []
     const fiber = yield* Effect.forkScoped(
-      reader.read(of, { offset: from }, { deliver: (batch) => batches.push(batch), demand })
+      reader.read(of, typeof from === "number" ? { offset: from } : from, {
+        deliver: (batch) => batches.push(batch),
+        demand
+      })
     )
     const messages = Effect.suspend(() => Effect.forEach(batches, (batch) => batch.messages)).pipe(
       Effect.map((lists) => lists.flat())
@@ -55,7 +63,7 @@ export const follow = (reader: Port.Reader, of: Partition.TopicPartition, from =
   })
 
 /** The messages up to the end of the log. */
-export const readAll = (reader: Port.Reader, of: Partition.TopicPartition, from = 0) =>
+export const readAll = (reader: Port.Reader, of: Partition.TopicPartition, from: number | Port.Place = 0) =>
   Effect.scoped(Effect.flatMap(follow(reader, of, from), (read) => Effect.andThen(read.caughtUp, read.messages)))
 
 /** Whole numbers below a bound, the same ones for the same seed. */

@@ -148,6 +148,15 @@ describe("decoding", () => {
       expect(yield* (yield* finish([run(0, 20, { codec: "snappy", payload })])).offsets).toEqual(range(0, 20))
     })
   )
+
+  it.live.each(["gzip", "lz4", "zstd"] as const)("reads a record batch of several frames whole (%s)", (codec) =>
+    Effect.gen(function* () {
+      const { compressSync } = compressionsAlgorithms[codec]
+      const payload = (records: Buffer) =>
+        Buffer.concat([records.subarray(0, 55), records.subarray(55)].map((part) => compressSync(part)))
+      expect(yield* (yield* finish([run(0, 20, { codec, payload })])).offsets).toEqual(range(0, 20))
+    })
+  )
 })
 
 describe("sizes", () => {
@@ -243,6 +252,22 @@ describe("faulty bytes", () => {
       expect(refused).toBeGreaterThan(50)
       broker.logs[0] = [good]
       expect(yield* readAll(reader, of)).toHaveLength(4)
+    })
+  )
+
+  it.live("keeps no memory for corrupt lz4 batches, and reads good ones afterwards", () =>
+    Effect.gen(function* () {
+      const good = run(0, 50, { codec: "lz4" }, 10_000)
+      // The first match, which follows the first literals, reaches back before the start.
+      const corrupt = changed(good, (copy) => seal(copy.fill(0x0f, 72, 73).fill(0xff, 73, 75)))
+      const { broker, reader } = yield* serve([corrupt])
+      const before = process.memoryUsage().external
+      for (let round = 0; round < 400; round++) {
+        expect((yield* Effect.flip(readAll(reader, of))).reason._tag).toBe("Corrupt")
+      }
+      expect(process.memoryUsage().external - before).toBeLessThan(50 << 20)
+      broker.logs[0] = [good]
+      expect(yield* readAll(reader, of)).toHaveLength(50)
     })
   )
 

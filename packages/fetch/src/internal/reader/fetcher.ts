@@ -7,7 +7,7 @@ import { apply, type Routing } from "./answers.ts"
 import { Pool } from "./pool.ts"
 import type { Read } from "./read.ts"
 import { type Asked, compose, type Limits, topicsOf } from "./request.ts"
-import { codecs, type FetchResponse, parse, Since } from "./response.ts"
+import { codecs, type FetchArgs, type FetchResponse, parse, Since } from "./response.ts"
 
 /** What a Fetcher needs from its Reader. */
 export interface Owner extends Routing {
@@ -173,7 +173,7 @@ export class Fetcher {
     connection
       .request(
         asked.every(({ topic }) => topic.id !== undefined) ? codecs : codecsByName,
-        (version) => {
+        (version): FetchArgs => {
           pending.version = version
           return [waitMs || remoteWaitMs, minBytes, maxBytes, isolation, 0, -1, topicsOf(asked, version), [], rack]
         },

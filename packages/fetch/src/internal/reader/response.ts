@@ -26,10 +26,10 @@ export interface FetchResponse {
   readonly partitions: ReadonlyArray<PartitionAnswer>
 }
 
-type Args = Parameters<typeof Kafka.fetchV13.createRequest>
+export type FetchArgs = Parameters<typeof Kafka.fetchV13.createRequest>
 
 /** From version 4, the first with record batches. Each gives the bytes of the answer, for `parse`. */
-export const codecs: ReadonlyArray<Kafka.API<Args, Chunks>> = ([4, 5, 6, 7, 8, 9, 10, 11, 12, 13] as const).map(
+export const codecs: ReadonlyArray<Kafka.API<FetchArgs, Chunks>> = ([4, 5, 6, 7, 8, 9, 10, 11, 12, 13] as const).map(
   (version) => {
     const bytesOf: Kafka.ResponseParser<Chunks> = (_id, _key, _version, { buffer, position }) =>
       new Chunks(buffer.buffers, position)
