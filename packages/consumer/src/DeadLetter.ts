@@ -10,6 +10,7 @@ import * as Metric from "effect/Metric"
 import { CurrentGroup } from "./internal/currentGroup.ts"
 import * as OriginHeaders from "./internal/originHeaders.ts"
 
+/** Where a dead letter was read, and why it was set aside. */
 export type { Origin } from "./internal/originHeaders.ts"
 
 /** Settings of `send`. */

@@ -26,13 +26,8 @@ interface Details {
   readonly InvalidRecord: { readonly field: string; readonly refused?: ReadonlyArray<number> | undefined }
   /** A sound record was not written: its batch was refused, and a later record reached its partition first. */
   readonly Overtaken: object
-  /** The offset is not in the log; `unconfirmed` if one broker only says so, which may be a deposed leader. */
-  readonly OutOfRange: {
-    readonly topic: string
-    readonly partition: number
-    readonly offset: number
-    readonly unconfirmed?: boolean | undefined
-  }
+  /** The offset is not in the log, or belongs to a log that was cut or deleted. */
+  readonly OutOfRange: { readonly topic: string; readonly partition: number; readonly offset: number }
   /** Nothing is committed, and `initialOffset` is `"fail"`. */
   readonly NoOffset: { readonly topic: string; readonly partition: number }
   /** The group's members use another assignor or protocol. */

@@ -101,10 +101,10 @@ export interface Member {
   /** Fails when the membership cannot go on; with `Fenced`, its partitions are already another's. */
   readonly next: Io<MemberEvent>
   /**
-   * One request, which succeeds once the broker has acknowledged every offset; a refusal of one topic fails it, and
-   * may name another. Commits reach the broker in the order of the calls, even
-   * after one is interrupted. Ownership is not checked, but it fails with `NotOwner` if the group no longer knows the
-   * member, and from a loss until the `Assigned` after it has been taken.
+   * One request, which succeeds once the broker has acknowledged every offset; a refusal of one topic fails it.
+   * Commits reach the broker in the order of the calls, even after one is interrupted. Ownership is not checked, but it
+   * fails with `NotOwner` if the group no longer knows the member, and from a loss until the `Assigned` after it has
+   * been taken.
    */
   readonly commit: (offsets: ReadonlyArray<Commit>) => Io<void>
   /**

@@ -235,7 +235,9 @@ describe.concurrent("a member", () => {
         )
         yield* until("Up", () => events.length > 1)
         yield* commit(1)
-        expect(events).toEqual(["Down", "Up"])
+        // The search for the coordinator may meet another of the connections that stay silent.
+        yield* until("Up after any Down", () => events.at(-1) !== "Down")
+        expect(events.join("")).toMatch(/^(DownUp)+$/)
       }))
   })
 })

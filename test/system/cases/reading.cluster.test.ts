@@ -298,7 +298,10 @@ describe("when a leader is lost", () => {
     const takeOvers = yield* all(eachDriver, (driver) =>
       Effect.gen(function* () {
         const groupId = unique("group")
-        const topic = yield* newTopic([[3], [2, 3]])
+        const topic = yield* newTopic([
+          [3, 1],
+          [2, 3]
+        ])
         const clients = yield* all([0, 1], () => newClient(driver, { groupId }))
         // `range` gives partitions in the order of the members' ids, which begin with their client ids.
         const [staying, leaving] = clients.toSorted((a, b) => (a.clientId < b.clientId ? -1 : 1))

@@ -34,7 +34,7 @@ describe.concurrent("the lab", () => {
   it.live.each([
     [["--messages", "many"], {}, 2, "--messages must be a whole number"],
     [["--colour"], {}, 2, "Usage"],
-    [[], { KAFKA_BROKERS: "127.0.0.1:port" }, 1, "brokers"]
+    [[], { KAFKA_BROKERS: "127.0.0.1:port" }, 1, "KAFKA_BROKERS must be host:port"]
   ] as const)("refuses %o with %o", ([args, env, code, text]) =>
     Effect.gen(function* () {
       const lab = yield* startProgram("examples/lab.ts", args, env)

@@ -35,7 +35,8 @@ it("is the version that the adapter was written for, with the same error codes",
   const { peerDependencies } = require("../../package.json") as { peerDependencies: Record<string, string> }
   expect(version).toBe(peerDependencies["@confluentinc/kafka-javascript"])
   const { codes } = require("@confluentinc/kafka-javascript/lib/error.js") as { codes: Record<string, number> }
-  expect(Object.values(codes)).toEqual(expect.arrayContaining(Object.values(Code)))
+  // The brokers' codes, some of which are newer than librdkafka's list, are checked against Kafka's own.
+  expect(Object.values(codes)).toEqual(expect.arrayContaining(Object.values(Code).filter((code) => code < 0)))
   expect(codes).toMatchObject({
     ERR__ASSIGN_PARTITIONS: Code.assign,
     ERR__QUEUE_FULL: Code.queueFull,

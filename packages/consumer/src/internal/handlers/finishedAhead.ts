@@ -26,6 +26,7 @@ export const decode = (mark: number, text: string): FinishedAhead | undefined =>
   try {
     let offset = mark
     const steps = inflateRawSync(Buffer.from(packed!, "base64url")).toString().split(",")
+    if (!steps.every((step) => /^\d+$/.test(step))) return undefined
     return { offsets: new Set(steps.map((step) => (offset += Number(step)))), leaderEpoch: Number(leaderEpoch) }
   } catch {
     return undefined

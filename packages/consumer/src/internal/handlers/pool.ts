@@ -2,6 +2,7 @@
 import type { Message } from "@effect-sarama/core/Message"
 import * as Partition from "@effect-sarama/core/Partition"
 import type * as Cause from "effect/Cause"
+import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -11,6 +12,7 @@ import * as Latch from "effect/Latch"
 import * as MutableList from "effect/MutableList"
 import * as Scope from "effect/Scope"
 import { stopAll } from "../fibers.ts"
+import { millisOf } from "../time.ts"
 import { oneByOne } from "./batching.ts"
 import type { Definition } from "./definition.ts"
 import * as FinishedAhead from "./finishedAhead.ts"
@@ -68,7 +70,7 @@ class Pool<E, R> implements Contender {
   private highestStarted = -1
   // Once the session ends or a call fails, only messages below this still start.
   private cutOff = Infinity
-  private isDraining = false
+  private drainEndsAt = Infinity
 
   constructor(f: Call<E, R>, pooling: Pooling, slots: Slots, source: Source, context: Context.Context<R>) {
     this.f = f
@@ -91,6 +93,7 @@ class Pool<E, R> implements Contender {
     return Effect.gen({ self: this }, function* () {
       this.slots.contenders++
       yield* Effect.addFinalizer(() => Effect.sync(() => this.slots.contenders--))
+      yield* Effect.addFinalizer(() => this.recordFinished())
       yield* Effect.addFinalizer(() => Effect.suspend(() => (this.cut(-1), Effect.orDie(stopAll(this.calls)))))
       // After a failure the other calls may still finish and be marked, until the drain is interrupted.
       yield* Effect.addFinalizer(() => Effect.interruptible(this.isIdle.await))
@@ -103,14 +106,13 @@ class Pool<E, R> implements Contender {
       )
       // Running the gaps below the highest offset started lets the mark pass it, whichever client comes next.
       const drain = Effect.flatMap(session.done, (cause) => {
-        this.isDraining = true
+        this.drainEndsAt = this.now() + drainTimeoutMs
         this.cut(cause._tag === "Lost" ? -1 : this.highestStarted)
         return Effect.andThen(Effect.raceFirst(this.isIdle.await, stopStarting), this.isIdle.await)
       })
       yield* Effect.raceFirst(Deferred.await(this.failed), drain).pipe(Effect.ensuring(stopAll([feeder])))
       // A failure of the last call also makes the pool idle, and either fiber may win that race.
       if (Deferred.isDoneUnsafe(this.failed)) yield* Deferred.await(this.failed)
-      yield* this.recordFinished()
     })
   }
 
@@ -121,7 +123,8 @@ class Pool<E, R> implements Contender {
     const { context, scope } = spare
     let hasRun = false
     const work = Effect.suspend(() => {
-      if (this.source.isPaused) return Effect.void
+      if (this.isDraining && this.now() + 1.25 * this.source.slowCallMs > this.drainEndsAt) this.cut(-1)
+      if (this.source.isPaused || message.offset >= this.cutOff) return Effect.void
       hasRun = true
       this.queuedBytes -= bytesOf(message)
       this.highestStarted = Math.max(this.highestStarted, message.offset)
@@ -152,6 +155,14 @@ class Pool<E, R> implements Contender {
       this.update()
     })
     this.update()
+  }
+
+  private get isDraining(): boolean {
+    return this.drainEndsAt !== Infinity
+  }
+
+  private now(): number {
+    return millisOf(Context.get(this.context, Clock.Clock))
   }
 
   private makeScope(): Pool<E, R>["spareScopes"][number] {
@@ -218,6 +229,7 @@ class Pool<E, R> implements Contender {
     const leaderEpoch = unseen.length > 0 ? inherited!.leaderEpoch : this.leaderEpochOf(finished.at(-1)!)
     const text = FinishedAhead.encode(source.mark, { offsets: new Set([...finished, ...unseen]), leaderEpoch })
     if (text !== undefined) return Effect.sync(() => source.finish(source.mark, text))
+    source.leavesRepeats = true
     return Effect.logWarning(
       `${finished.length} finished messages of ${Partition.label(source)} will be repeated: a commit cannot list so many. Lower maxAhead.`
     )

@@ -29,8 +29,12 @@ export interface Source extends TopicPartition {
   /** The text that goes with the mark. */
   readonly metadata: string
   readonly isPaused: boolean
+  /** About how long the slower of the recent watched calls took. */
+  readonly slowCallMs: number
+  /** Set to say that the next owner will repeat finished messages, which makes the hand-over unclean. */
+  leavesRepeats: boolean
   onResume: (() => void) | undefined
-  /** Wraps the step in which `outOfRange` fails, or gives the offset to go on from. Its failure is the member's. */
+  /** Wraps the step in which `outOfRange` fails, or gives the offset to go on from. Reading starts after `setup`. */
   aroundReset: ((decide: Io<number>) => Effect.Effect<number, unknown>) | undefined
   /** Starts at the mark. */
   run(batching: Batching): Run

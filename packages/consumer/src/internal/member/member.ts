@@ -30,6 +30,8 @@ import type { Settings } from "./settings.ts"
 
 // A broker that refuses a commit has evicted the member, and a new assignment follows. Should none, it goes on anyway.
 const reassignmentMs = 15_000
+// A look-up of where partitions start counts as an outage after this.
+const lookUpMs = 10_000
 
 export interface Clients {
   readonly admin: Admin
@@ -66,6 +68,7 @@ export class LiveMember {
   private assignments = 0
   // A refused commit and the group itself may both report one loss.
   private lostAfter = 0
+  private lateLookUps = 0
   private isDown = false
   private isOver = false
 
@@ -114,7 +117,7 @@ export class LiveMember {
 
   get state(): MemberState {
     if (this.plan.stopCause !== undefined) return "stopping"
-    if (this.isDown || this.unreadable.size > 0) return "disconnected"
+    if (this.isDown || this.unreadable.size + this.lateLookUps > 0) return "disconnected"
     if (this.assignments === 0) return "joining"
     return this.isSettled ? "running" : "rebalancing"
   }
@@ -212,8 +215,18 @@ export class LiveMember {
           releases.push(action.revoked.release)
       }
     }
-    if (gained.length > 0) this.background(this.group.locator.locate(gained))
+    if (gained.length > 0) this.background(this.locate(gained))
     return Effect.all(releases, { discard: true })
+  }
+
+  private locate(gained: ReadonlyArray<Offsets>): Effect.Effect<void, KafkaError> {
+    const count = (change: number) => Effect.sync(() => ((this.lateLookUps += change), this.post(undefined)))
+    const late = Effect.acquireUseRelease(
+      count(1),
+      () => Effect.never,
+      () => count(-1)
+    )
+    return Effect.raceFirst(this.group.locator.locate(gained), Effect.delay(late, lookUpMs))
   }
 
   private gain(of: TopicPartition, gained: Array<Offsets>): Offsets {

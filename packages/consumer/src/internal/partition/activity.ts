@@ -19,6 +19,7 @@ export class Activity {
   // These two are set at every message. A field that has ever held `undefined` would box each new time.
   progressAt = NaN
   private handedAt = NaN
+  slowCallMs = 0
   private isHanded = false
   private readonly clock: Clock.Clock
   private readonly offsets: Offsets
@@ -83,7 +84,9 @@ export class Activity {
         return Effect.onExitPrimitive(work, (exit) => {
           if (Exit.isFailure(exit)) this.failedOffset = offset
           calls.delete(call)
-          this.time(millisOf(this.clock) - call.since)
+          const millis = millisOf(this.clock) - call.since
+          this.slowCallMs = Math.max(millis, 0.99 * this.slowCallMs)
+          this.time(millis)
           return undefined
         })
       })

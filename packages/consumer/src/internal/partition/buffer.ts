@@ -70,6 +70,7 @@ export class FetchBuffer {
   private last: Entry | undefined
   private place: Place
   private isWanted = false
+  private outage: Failure | undefined
   private outOfRange: Failure | undefined
   private failures = 0
 
@@ -113,6 +114,7 @@ export class FetchBuffer {
 
   setWanted(isWanted: boolean): void {
     this.isWanted = isWanted
+    this.setOutage(this.outage)
     this.reconcile()
   }
 
@@ -138,7 +140,10 @@ export class FetchBuffer {
     this.fetching.budget.used += bytes
   }
 
-  private setError(error: Failure | undefined): void {
+  private setOutage(outage: Failure | undefined): void {
+    this.outage = outage
+    // A read with no room need not notice that an outage is over.
+    const error = this.isWanted ? outage : undefined
     const isNews = (error === undefined) !== (this.error === undefined)
     this.error = error
     if (isNews && error !== undefined) this.isEndKnown = false
@@ -148,8 +153,6 @@ export class FetchBuffer {
   private reconcile(): void {
     const hasRoom = this.isWanted && !this.isFull
     this.demand.set(hasRoom ? Math.max(1, this.fetching.budget.limit - this.bytes) : 0, this.bytes)
-    // A read with no room need not notice that an outage is over.
-    if (!this.isWanted) this.setError(undefined)
     if (!hasRoom || this.task.isRunning) return
     const { outOfRange, owner } = this
     if (outOfRange === undefined) return this.read()
@@ -165,7 +168,7 @@ export class FetchBuffer {
     const receiver = {
       demand: this.demand,
       deliver: (batch: Batch) => this.accept(batch),
-      onOutage: (error: Failure | undefined) => this.setError(this.isWanted ? error : undefined)
+      onOutage: (error: Failure | undefined) => this.setOutage(error)
     }
     this.task.read(this.fetching.reader, this.of, this.place, receiver, (cause) => {
       const error = Option.getOrUndefined(Cause.findErrorOption(cause))
@@ -175,7 +178,7 @@ export class FetchBuffer {
       }
       // The partitions of a deleted topic are about to be revoked.
       if (!error?.isRetryable && error?.reason._tag !== "UnknownTopic") return this.fail(cause)
-      this.setError(error)
+      this.setOutage(error)
       this.task.start(
         () => beforeRetry(`read ${Partition.label(this.of)}`, ++this.failures, error),
         () => this.reconcile()
@@ -187,7 +190,7 @@ export class FetchBuffer {
     const from = this.place.offset
     this.failures = 0
     this.sawEnd(batch.highWaterMark)
-    this.setError(undefined)
+    this.setOutage(undefined)
     if (batch.from > from) {
       const message = `The Reader skipped offsets ${from} to ${batch.from - 1} of ${Partition.label(this.of)}. Nothing after them was handed over.`
       return this.fail(Cause.fail(KafkaError.make({ _tag: "Corrupt", message })))

@@ -48,6 +48,7 @@ export class LiveClaim implements Source {
   readonly activity: Activity
   isPaused = false
   isStalled = false
+  leavesRepeats = false
   onResume: Source["onResume"]
   aroundReset: Source["aroundReset"]
   private readonly host: Host
@@ -86,6 +87,10 @@ export class LiveClaim implements Source {
 
   get metadata(): string {
     return this.offsets.metadata
+  }
+
+  get slowCallMs(): number {
+    return this.activity.slowCallMs
   }
 
   get isClosed(): boolean {

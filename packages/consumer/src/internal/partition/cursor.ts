@@ -77,7 +77,7 @@ export class Cursor {
       if (this.ready.length === 0) this.ready = fresh
       else for (const message of fresh) this.ready.push(message)
       if (fresh.length > 0) {
-        this.offsets.fetched(fresh[0]!.offset, batch.leaderEpoch, batch.place.topicId)
+        this.offsets.fetched(fresh[0]!.offset, fresh.at(-1)!.offset, batch.leaderEpoch, batch.place.topicId)
         this.readyBytes += batch.bytes
       }
       this.extend(entry.end)

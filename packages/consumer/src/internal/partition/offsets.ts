@@ -33,10 +33,10 @@ export class Offsets implements TopicPartition {
   // Offsets cannot tell what needs a commit: one that timed out may have landed before a seek moved the mark back.
   #revision = 0
   #committedRevision = 0
-  // Which log the mark is in: its topic's id, the last record before it, and where each leader epoch begins.
+  // Which log the mark is in: its topic's id, the last record before it, and the records seen of each leader epoch.
   #topicId: string | undefined
   #lastRecord = noOffset
-  #epochs: Array<{ readonly offset: number; readonly leaderEpoch: number | undefined }> = []
+  #epochs: Array<{ readonly offset: number; last: number; readonly leaderEpoch: number | undefined }> = []
 
   constructor(of: TopicPartition, isTransactional: boolean, progress: Progress | undefined) {
     this.topic = of.topic
@@ -93,8 +93,8 @@ export class Offsets implements TopicPartition {
 
   /** The place at `offset`, where `record` is the last one before it. */
   placeAfter(record: number, offset: number): Place {
-    const leaderEpoch = this.#epochs.findLast((epoch) => epoch.offset <= record)?.leaderEpoch
-    const previous = leaderEpoch === undefined ? undefined : { offset: record, leaderEpoch }
+    const { last = record, leaderEpoch } = this.#epochs.findLast((epoch) => epoch.offset <= record) ?? {}
+    const previous = leaderEpoch === undefined ? undefined : { offset: Math.min(record, last), leaderEpoch }
     return { offset, topicId: this.#topicId, previous }
   }
 
@@ -120,12 +120,12 @@ export class Offsets implements TopicPartition {
     this.#position = this.#mark
   }
 
-  /** Messages of one leader epoch were read, from `offset` on. */
-  fetched(offset: number, leaderEpoch: number | undefined, topicId: string | undefined): void {
+  /** Messages of one leader epoch were read, from `offset` to `last`. */
+  fetched(offset: number, last: number, leaderEpoch: number | undefined, topicId: string | undefined): void {
     this.#topicId = topicId ?? this.#topicId
-    const last = this.#epochs.at(-1)
-    if (last !== undefined && last.offset <= offset && last.leaderEpoch === leaderEpoch) return
-    this.#epochs = [...this.#epochs.filter((epoch) => epoch.offset < offset), { offset, leaderEpoch }]
+    const latest = this.#epochs.at(-1)
+    if (latest !== undefined && latest.offset <= offset && latest.leaderEpoch === leaderEpoch) latest.last = last
+    else this.#epochs = [...this.#epochs.filter((epoch) => epoch.offset < offset), { offset, last, leaderEpoch }]
   }
 
   delivered(offset: number): void {
@@ -185,7 +185,7 @@ export class Offsets implements TopicPartition {
   #knowOnly({ previous, topicId }: Place): void {
     this.#topicId = topicId
     this.#lastRecord = previous?.offset ?? noOffset
-    this.#epochs = previous === undefined ? [] : [previous]
+    this.#epochs = previous === undefined ? [] : [{ ...previous, last: previous.offset }]
   }
 
   #move(mark: number, metadata: string): void {

@@ -100,7 +100,7 @@ export class LiveSession {
         cause: this.cause!,
         drained: drained && cleanedUp,
         committed,
-        clean: drained && cleanedUp && committed && !this.hasFailed
+        clean: drained && cleanedUp && committed && !this.hasFailed && !this.claims.some((it) => it.leavesRepeats)
       })
     })
   }

@@ -200,6 +200,7 @@ export class Fetcher {
 
   private onFailure({ sentAt, waitMs }: Pending, error: KafkaError): void {
     if (performance.now() - sentAt >= waitMs + this.silenceMs && this.silenceMs < maxSilenceMs) this.silenceMs *= 2
+    this.linkBytes = Math.min(this.linkBytes, responseBytes.first)
     // What broke this connection has probably broken the others, and each would take as long to notice.
     this.pool.close()
     for (const read of Array.from(this.reads)) {

@@ -26,7 +26,7 @@ export class Member implements GroupClient {
   private readonly connection: Connection
   private readonly heartbeats: Periodic
   private readonly signal: Signal
-  private readonly claims = new Map<string, { readonly log: Log; mark: number | undefined; cutsSeen: number }>()
+  private readonly claims = new Map<string, { readonly log: Log; mark?: number; isStale?: boolean; cutsSeen: number }>()
   private events: Array<Port.MemberEvent> = []
   private failure: KafkaError.KafkaError | undefined
   private cancelOutage: Cancel | undefined
@@ -62,6 +62,7 @@ export class Member implements GroupClient {
       marked: (of: Partition.TopicPartition, next: number) => {
         const claim = this.claims.get(Partition.label(of))
         if (claim === undefined) return
+        claim.isStale = claim.isStale !== false && next === this.group.offsets.staleOffset(claim.log)
         claim.mark = next
         claim.cutsSeen = claim.log.cuts.length
         cluster.marks++
@@ -100,8 +101,8 @@ export class Member implements GroupClient {
 
   /** The next offset to handle in a partition that it claims, unless the log has since been cut below that. */
   markOf(log: Log): number | undefined {
-    const { cutsSeen, mark } = this.claims.get(Partition.label(log)) ?? {}
-    if (mark === undefined || mark > log.end || mark === this.group.offsets.staleOffset(log)) return undefined
+    const { cutsSeen, isStale, mark } = this.claims.get(Partition.label(log)) ?? {}
+    if (mark === undefined || mark > log.end || isStale) return undefined
     return log.cuts.slice(cutsSeen).some((cut) => cut < mark) ? undefined : mark
   }
 
@@ -112,7 +113,7 @@ export class Member implements GroupClient {
   }
 
   assigned(logs: ReadonlyArray<Log>): void {
-    for (const log of logs) this.claims.set(Partition.label(log), { log, mark: undefined, cutsSeen: 0 })
+    for (const log of logs) this.claims.set(Partition.label(log), { log, cutsSeen: 0 })
     this.push({ _tag: "Assigned", partitions: partitionsOf(logs) })
   }
 

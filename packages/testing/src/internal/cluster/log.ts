@@ -96,9 +96,9 @@ export class Log implements TopicPartition {
     return offset
   }
 
-  /** Writes the marker that ends a transaction, unless all its records were cut off. */
+  /** Writes the marker that ends a transaction, even if all its records here were refused or cut off. */
   seal(writer: Writer): void {
-    if (!this.open.delete(writer)) return
+    this.open.delete(writer)
     this.end++
     this.changed()
   }

@@ -34,9 +34,9 @@ export const watch = Effect.fnUntraced(function* (
   })
 
   const endTest = Effect.fnUntraced(function* (group: Group, member: GroupClient, waiting: typeof test) {
-    yield* sleepForReal(drainMs)
-    // A member that has lost its partitions does not drain them.
-    if (cluster.runtime.isVirtual && group.running.has(member)) group.evict(member)
+    // A member that has lost its partitions does not drain them. One that outlives the layer needs that too.
+    const evict = Effect.sync(() => cluster.runtime.isVirtual && group.running.has(member) && group.evict(member))
+    yield* Effect.ensuring(sleepForReal(drainMs), evict)
     yield* sleepForReal(cluster.settings.patienceMs)
     // By now a test that has seen the failure has ended, or has started another member.
     if (waiting === undefined || waiting.pollUnsafe() !== undefined) return

@@ -8,13 +8,14 @@ import { millis } from "../../time.ts"
 import type { Batching } from "../batching.ts"
 import type { Definition } from "../definition.ts"
 import { forEachPull } from "../inOrder.ts"
-import type { Messages, OpenSession, Source } from "../source.ts"
+import type { Messages, OpenSession, Source, Watch } from "../source.ts"
 import type { OffsetTable, TableError } from "./table.ts"
 
 /** What a session knows of its row. */
 interface Row {
   readonly groupId: string
   readonly source: Source
+  readonly watch: Watch
   stored: number | undefined
   /** While the claim waits for messages: completing it makes the claim read its row again. */
   onMoved: Deferred.Deferred<void> | undefined
@@ -95,33 +96,35 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
     )
   })
 
-  const consumeClaim = Effect.fnUntraced(function* (open: OpenSession, source: Source, row: Row) {
-    const watch = source.watchCalls()
+  const move = Effect.fnUntraced(function* <R2>(
+    row: Row,
+    from: number,
+    to: Place,
+    work: Effect.Effect<unknown, E, R2>
+  ) {
+    const { onMoved } = row
+    row.onMoved = undefined
+    const won = yield* row.watch(from, retrying(attempt(row, to, work)))
+    if (won) row.stored = to.offset
+    row.onMoved = onMoved
+    return won
+  })
 
-    const move = Effect.fnUntraced(function* <R2>(from: number, to: Place, work: Effect.Effect<unknown, E, R2>) {
-      const { onMoved } = row
-      row.onMoved = undefined
-      const won = yield* watch(from, retrying(attempt(row, to, work)))
-      if (won) row.stored = to.offset
-      row.onMoved = onMoved
-      return won
-    })
+  const consumeClaim = Effect.fnUntraced(function* (open: OpenSession, source: Source, row: Row) {
     const apply = (messages: Messages) => {
       const offset = messages.at(-1)!.offset + 1
       const work = Effect.scoped(Effect.suspend(() => f([...messages])))
-      return Effect.tap(move(messages[0].offset, { ...source.placeAt(offset), offset }, work), (won) =>
+      return Effect.tap(move(row, messages[0].offset, { ...source.placeAt(offset), offset }, work), (won) =>
         Effect.sync(() => won && source.finish(offset, metadataOf(offset)))
       )
     }
-    // If the row has moved meanwhile, `watchResets` or the next batch finds that out.
-    source.aroundReset = Effect.tap((offset: number) => move(source.mark, { offset }, Effect.void))
 
     while (true) {
       const moved = (row.onMoved = Deferred.makeUnsafe<void>())
       if (yield* Effect.raceFirst(forEachPull(source.run(batching), apply), Effect.as(Deferred.await(moved), false)))
         return
       row.onMoved = undefined
-      yield* watch(source.mark, goToStored(open, row))
+      yield* row.watch(source.mark, goToStored(open, row))
       yield* Effect.logInfo(
         `The row of ${Partition.label(source)} in ${table.name} has moved: ` +
           `going on from ${row.stored === undefined ? "the mark" : `offset ${row.stored}`}.`
@@ -130,7 +133,11 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
   })
 
   const setup = Effect.fnUntraced(function* (open: OpenSession) {
-    const row: Row = { groupId: open.session.groupId, source: open.sources[0]!, stored: undefined, onMoved: undefined }
+    const source = open.sources[0]!
+    const { groupId } = open.session
+    const row: Row = { groupId, source, watch: source.watchCalls(), stored: undefined, onMoved: undefined }
+    // If the row has moved meanwhile, `watchResets` or the next batch finds that out.
+    source.aroundReset = Effect.tap((offset: number) => move(row, source.mark, { offset }, Effect.void))
     yield* Effect.acquireRelease(
       Effect.sync(() => rows.add(row)),
       () => Effect.sync(() => rows.delete(row))

@@ -69,22 +69,28 @@ export const make = (consumer: Consumer, groupId: string, refusal: () => KafkaEr
     }
   }
 
-  const commit = (offsets: ReadonlyArray<Port.Commit>): Port.Io<void> =>
+  const request = (offsets: ReadonlyArray<Port.Commit>): Port.Io<void> =>
     within(
       Effect.callback<void, KafkaError>((resume) => {
         const error = refuse(offsets)
         if (error !== undefined) return resume(Effect.fail(error))
-        const request = { offsets, resume }
-        waiting.add(request)
+        const queued = { offsets, resume }
+        waiting.add(queued)
         sendNext()
-        return Effect.sync(() => waiting.delete(request))
+        return Effect.sync(() => waiting.delete(queued))
       }),
       timeoutMs,
       () => failure(Code.timedOut, offsets)
     )
 
   return {
-    commit,
+    // The addon does not say which topic was unknown.
+    commit: (offsets) =>
+      Effect.catch(request(offsets), (error) => {
+        const topics = Map.groupBy(offsets, ({ topic }) => topic)
+        if (error.reason._tag !== "UnknownTopic" || topics.size === 1) return Effect.fail(error)
+        return Effect.forEach(topics.values(), request, { discard: true })
+      }),
     settle: (code) => {
       if (out === undefined) return
       const { request, timer } = out
