@@ -27,6 +27,8 @@ export class Malformed extends Data.TaggedError("Malformed")<{ readonly reason: 
 export interface Codec<A, E = never, R = never> {
   readonly decode: (bytes: Buffer | null, target: Target) => Effect.Effect<A, Malformed | E, R>
   readonly encode: (value: A, target: Target) => Effect.Effect<Producer.Data | null, Malformed | E, R>
+  /** True if what `decode` gives shares no memory with the bytes, so that a table need not copy them. */
+  readonly copies?: boolean | undefined
 }
 
 const malformed = (reason: string): Effect.Effect<never, Malformed> => Effect.fail(new Malformed({ reason }))
@@ -72,17 +74,20 @@ const nothing = Effect.succeed(null)
 /** Also takes null: a tombstone as a value, and no key as a key. */
 export const nullable = <A, E, R>(codec: Codec<A, E, R>): Codec<A | null, E, R> => ({
   decode: (bytes, target) => (bytes === null ? nothing : codec.decode(bytes, target)),
-  encode: (value, target) => (value === null ? nothing : codec.encode(value, target))
+  encode: (value, target) => (value === null ? nothing : codec.encode(value, target)),
+  copies: codec.copies
 })
 
 /** The bytes as they are. */
 export const bytes: Codec<Buffer> = makeEffect({ decode: Effect.succeed<Buffer>, encode: Effect.succeed<Buffer> })
 
+const copying: typeof makeEffect = (codec) => ({ ...makeEffect(codec), copies: true })
+
 const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })
 const utf8WithoutMark = new TextDecoder("utf-8", { fatal: true })
 
 /** UTF-8 text; what is not valid is refused, never replaced. */
-export const text: Codec<string> = makeEffect({
+export const text: Codec<string> = copying({
   decode: (bytes) => orMalformed("it is not valid UTF-8", () => utf8.decode(bytes)),
   encode: (value: string) =>
     typeof value === "string" && value.isWellFormed() ? Effect.succeed(value) : malformed("it is not well-formed text")
@@ -126,7 +131,7 @@ export const json = <S extends Schema.Constraint>(
   const fromJson = decoder(false)
   const fromLongJson = decoder(true)
   const toJson = conforming(SchemaParser.encodeUnknownEffect(asJson))
-  return makeEffect({
+  return copying({
     decode: (bytes) => {
       // A reviver makes JSON.parse several times as slow.
       const isLong = LongIntegers.mayBeIn(bytes)

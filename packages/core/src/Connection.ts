@@ -87,9 +87,5 @@ export const resolve = (options: Options): Effect.Effect<Settings, KafkaError> =
     }
   })
 
-/** A token from an `oauthbearer` source, checked; any failure is `AuthenticationFailed`. */
-export const token = (source: Effect.Effect<Token, unknown>): Effect.Effect<Token, KafkaError> =>
-  Credentials.token(source)
-
 /** Options from `KAFKA_BROKERS` and the other variables that the manual's page on security lists. */
 export const config: Config.Config<Options> = Environment.config

@@ -162,6 +162,8 @@ export interface Receiver {
    * silent, and `undefined` once its leader answers again. A read with no room need not notice.
    */
   readonly onOutage?: ((error: KafkaError | undefined) => void) | undefined
+  /** Hears, as soon and then about once a second, that an answer is slow to arrive, so the log may have grown unseen. */
+  readonly onSlow?: (() => void) | undefined
 }
 
 /** Reads partitions from given places. */

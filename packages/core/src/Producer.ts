@@ -5,7 +5,7 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import * as Sink from "effect/Sink"
 import * as Check from "./internal/shared/check.ts"
-import { SendOffsets, type SendsOffsets } from "./internal/shared/sendOffsets.ts"
+import { defaultTransactionTimeout, SendOffsets, type SendsOffsets } from "./internal/shared/sendOffsets.ts"
 import * as InFlight from "./internal/inFlight.ts"
 import * as Records from "./internal/records.ts"
 import * as SendSpans from "./internal/sendSpans.ts"
@@ -48,11 +48,6 @@ export interface Service {
    * and a nested call joins the transaction around it. After `TimedOut` or `Unreachable` the commit may have happened.
    */
   readonly transaction: <A, E, R>(body: Effect.Effect<A, E, R>) => Effect.Effect<A, E | KafkaError.KafkaError, R>
-  /** Inside a transaction, commits a member's offsets with it. */
-  readonly sendOffsets: (
-    membership: Port.Membership,
-    offsets: ReadonlyArray<PartitionOffset & { readonly metadata?: string | undefined }>
-  ) => Port.Io<void>
 }
 
 /** The producer that `layer` provides. */
@@ -85,9 +80,6 @@ export interface Options {
   /** Makes each send a span, and names it in the records' `traceparent` header; false by default. */
   readonly tracing?: boolean | undefined
 }
-
-/** The `transactionTimeout` of a producer that names none. */
-export const defaultTransactionTimeout: Duration.Input = "1 minute"
 
 const resolveTransaction = (options: Options): Port.ProducerOptions["transaction"] => {
   if (options.transactionalId === undefined) {
@@ -128,12 +120,6 @@ const resolve = (options: Options): Port.ProducerOptions => {
   }
 }
 
-const commits = (offsets: Parameters<Service["sendOffsets"]>[1]): ReadonlyArray<Port.Commit> =>
-  Check.partitionOffsets("offsets", offsets).map((offset, index) => ({
-    ...offset,
-    metadata: Check.text(`offsets[${index}].metadata`, offsets[index]?.metadata ?? "")
-  }))
-
 /** Connects a producer; closing its Scope waits for the sends in flight. */
 export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.KafkaError, Kafka | Scope.Scope> =>
   Effect.gen(function* () {
@@ -168,14 +154,7 @@ export const make = (options: Options = {}): Effect.Effect<Service, KafkaError.K
       sendAll,
       sink: Sink.forEachArray(sendAll),
       transaction: (body) =>
-        Effect.suspend(() => (closed ? Effect.fail(closed) : (transactions?.run(body) ?? notTransactional))),
-      sendOffsets: (membership, offsets) =>
-        transactions === undefined
-          ? notTransactional
-          : Effect.flatMap(
-              Check.run(() => commits(offsets)),
-              (valid) => write(valid.length === 0 ? Effect.void : port.sendOffsets(membership, valid))
-            )
+        Effect.suspend(() => (closed ? Effect.fail(closed) : (transactions?.run(body) ?? notTransactional)))
     }
     return service
   })

@@ -37,6 +37,7 @@ export class EncodeError extends Data.TaggedError("EncodeError")<Codec.Target & 
 /** Decodes messages and encodes records; `E` and `R` come from its codecs. */
 export interface Topic<K, V, E = never, R = never> {
   readonly name: string
+  readonly codecs: { readonly key: Codec.Codec<K, E, R>; readonly value: Codec.Codec<V, E, R> }
   /** Also reads copies of this topic's messages in another, such as its dead letters. */
   readonly decode: (message: Message) => Effect.Effect<Decoded<K, V>, DecodeError | E, R>
   /** Gives what `Producer.send` takes. */
@@ -76,10 +77,10 @@ export const make = <V, K = Buffer | null, E1 = never, R1 = never, E2 = never, R
 
   return {
     name: topic,
+    codecs: { key: keys, value: values },
     decode: (message) =>
       Effect.suspend(() =>
         Effect.flatMapEager(decode<K, E1, R1>(keys, ofKey, message), (key) =>
-          // The spread keeps the symbol by which a session tells a replayed message from its first delivery.
           Effect.mapEager(decode(values, ofValue, message), (value) => ({
             ...message,
             headers: message.headers,

@@ -7,6 +7,7 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { inspect } from "node:util"
 import { makeCertificates, passphrase } from "../../../test/system/security/certificates.ts"
+import * as Credentials from "../src/internal/credentials.ts"
 
 const folder = mkdtempSync(join(tmpdir(), "certificates-"))
 const { ca, otherCa, client, stranger, encryptedClientKey } = makeCertificates(folder)
@@ -99,7 +100,7 @@ describe("Connection.resolve", () => {
   )
 })
 
-describe("Connection.token", () => {
+describe("a token source", () => {
   const good = { value: Redacted.make(secret), expiresAt: Date.now() + 3_600_000 }
   it.live.each([
     [/milliseconds/, Effect.succeed({ ...good, expiresAt: good.expiresAt / 1000 })],
@@ -107,7 +108,7 @@ describe("Connection.token", () => {
     [/extension/, Effect.succeed({ ...good, extensions: { auth: "x" } })],
     [/failed/, Effect.die(secret)]
   ] as const)("refuses a source, saying %s, and shows no secret", ([message, source]) =>
-    Effect.map(Effect.flip(Connection.token(source)), (error) => {
+    Effect.map(Effect.flip(Credentials.token(source)), (error) => {
       expect(error.reason).toMatchObject({ _tag: "AuthenticationFailed", message: expect.stringMatching(message) })
       expect(inspect(error, { depth: null })).not.toContain(secret)
     })

@@ -41,7 +41,7 @@ export class Task {
     reader: Reader,
     of: TopicPartition,
     from: Place,
-    { deliver, demand, onOutage }: Receiver,
+    { deliver, demand, onOutage, onSlow }: Receiver,
     onFailure: (cause: Cause.Cause<KafkaError>) => void
   ): void {
     this.start(
@@ -49,7 +49,8 @@ export class Task {
         reader.read(of, from, {
           demand,
           deliver: (batch) => isCurrent() && deliver(batch),
-          onOutage: (error) => isCurrent() && onOutage?.(error)
+          onOutage: (error) => isCurrent() && onOutage?.(error),
+          onSlow: () => isCurrent() && onSlow?.()
         }),
       (exit) => Exit.isFailure(exit) && onFailure(exit.cause)
     )

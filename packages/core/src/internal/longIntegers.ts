@@ -95,7 +95,7 @@ export const decoder = <S extends Schema.Constraint>(schema: S, input: { readonl
     const last = ast.encoding?.at(-1)
     if (last !== undefined) {
       const to = readsBigInt(ast, last) && !last.to.encoding ? behind(anyInteger, String, last.to) : visit(last.to)
-      const encoding = ast.encoding!.with(-1, new AST.Link(to, last.transformation)) as unknown as AST.Encoding
+      const encoding = [...ast.encoding!.slice(0, -1), new AST.Link(to, last.transformation)] as unknown as AST.Encoding
       return to === last.to ? ast : copy(ast, { encoding })
     }
     switch (ast._tag) {

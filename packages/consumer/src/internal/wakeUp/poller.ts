@@ -20,6 +20,7 @@ export interface Subscriber {
   /** Where the first message that it lacks would be. */
   readonly place: Place
   readonly onPolled: (batch: Batch) => void
+  readonly onSlow: () => void
   /** The subscription is over; `error` is given if it is about this partition alone. */
   readonly onDropped: (error: KafkaError | undefined) => void
 }
@@ -139,7 +140,8 @@ export class Poller {
     }
     const receiver = {
       deliver: (batch: Batch) => this.handOut(feed, batch),
-      onOutage: (error: KafkaError | undefined) => error && this.drop([feed], error)
+      onOutage: (error: KafkaError | undefined) => error && this.drop([feed], error),
+      onSlow: () => feed.subscribers.forEach((subscriber) => subscriber.onSlow())
     }
     feed.task.read(reader, feed.of, from, receiver, onFailure)
   }

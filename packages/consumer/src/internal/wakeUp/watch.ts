@@ -112,6 +112,10 @@ export class Watch implements Subscriber {
     else if (this.phase !== "fallingAsleep") this.wake()
   }
 
+  onSlow(): void {
+    this.call.receiver.onSlow?.()
+  }
+
   onDropped(error: KafkaError | undefined): void {
     if (this.phase === "over" || this.phase === "held") return
     if (error !== undefined && (this.phase === "asleep" || this.phase === "waking")) {
@@ -141,6 +145,7 @@ export class Watch implements Subscriber {
     const receiver: Receiver = {
       demand: this.call.receiver.demand,
       onOutage: (error) => this.setOutage(error),
+      onSlow: () => this.onSlow(),
       deliver: (batch) => {
         if (this.cut !== undefined) return this.end(Effect.fail(this.cut))
         if (this.phase === "waking") this.wake()

@@ -124,6 +124,15 @@ export const topic = (field: string, value: unknown): string => {
   throw expected(field, `a topic name of 1 to 249 letters, digits, ".", "_" or "-"`, value)
 }
 
+/** At least one topic name, as a list or separated by commas; each is given once. */
+export const topics = (field: string, value: unknown, what: string = "a list of topic names"): Array<string> => {
+  const given: unknown = typeof value === "string" ? value.split(",") : value
+  if (!Array.isArray(given)) throw expected(field, what, value)
+  const names = given.filter((name) => typeof name !== "string" || name.trim() !== "").map((name) => topic(field, name))
+  if (names.length === 0) throw invalid(field, "must name at least one topic")
+  return [...new Set(names)]
+}
+
 /** A topic and a partition number. */
 export const topicPartition = (field: string, value: TopicPartition): TopicPartition => ({
   topic: topic(`${field}.topic`, value?.topic),

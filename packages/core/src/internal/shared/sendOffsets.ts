@@ -19,3 +19,6 @@ export const sendOffsets = (
 ): Port.Io<void> =>
   (producer as Partial<SendsOffsets>)[SendOffsets]?.(membership, commits) ??
   Effect.fail(Check.invalid("producer", "must come from Producer.make"))
+
+/** The `transactionTimeout` of a producer that names none. */
+export const defaultTransactionTimeout = "1 minute"

@@ -73,11 +73,11 @@ export class Delivery {
   setOutage(error: KafkaError.KafkaError | undefined): void {
     if (!this.active || this.inOutage === (error !== undefined)) return
     this.inOutage = !this.inOutage
-    try {
-      this.receiver.onOutage?.(error)
-    } catch (defect) {
-      this.die(defect)
-    }
+    this.tell(() => this.receiver.onOutage?.(error))
+  }
+
+  reportSlow(): void {
+    this.tell(() => this.receiver.onSlow?.())
   }
 
   /** Gives up what was not delivered, to fetch it again when there is room. */
@@ -98,6 +98,14 @@ export class Delivery {
     this.active = false
     this.unwatch?.()
     this.rewind()
+  }
+
+  private tell(callback: () => void): void {
+    try {
+      if (this.active) callback()
+    } catch (defect) {
+      this.die(defect)
+    }
   }
 
   private flush(): void {

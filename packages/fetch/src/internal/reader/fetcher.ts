@@ -72,13 +72,15 @@ export class Fetcher {
   }
 
   /** Whether the broker has been heard from since the last call, and if not, whether it should have been. */
-  progress(): "answering" | "late" | "waiting" {
+  progress(): "answering" | "slow" | "late" | "waiting" {
     const { hasAnswered, pending } = this
     this.hasAnswered = false
     if (pending === undefined) return hasAnswered ? "answering" : "waiting"
     const { seenBytes } = pending
-    pending.seenBytes = pending.connection.channel?.receivedBytes ?? 0
-    if (hasAnswered || pending.seenBytes > seenBytes) return "answering"
+    const { answerStartedAt = 0, receivedBytes = 0 } = pending.connection.channel ?? {}
+    pending.seenBytes = receivedBytes
+    if (hasAnswered) return "answering"
+    if (receivedBytes > seenBytes) return performance.now() - answerStartedAt > 2 * transferMs ? "slow" : "answering"
     return performance.now() > pending.sentAt + pending.waitMs ? "late" : "waiting"
   }
 

@@ -167,7 +167,8 @@ export class Router implements Owner {
     let refreshMs = this.client.tuning.refreshIntervalMs
     for (const read of Array.from(this.reads.values())) {
       const state = read.broker === undefined ? "late" : states.get(read.broker)
-      if (state === "answering") read.lateMs = 0
+      if (state === "slow") read.delivery.reportSlow()
+      if (state === "answering" || state === "slow") read.lateMs = 0
       else if (state === "late") read.lateMs += tickMs
       if (read.follower !== undefined) refreshMs = Math.min(refreshMs, followerMs.check)
       // A leader that is frozen or cut off reports nothing, so only another broker can say that it was replaced.

@@ -72,11 +72,11 @@ export const make = (
     }
 
     /** Gives the broker to ask for the read's log, unless the metadata says enough. */
-    const leaderOf = (read: Read, topic: Topic | KafkaError): number | undefined => {
+    const leaderOf = (read: Read, topic: Topic | KafkaError): number | void => {
       const failure = (code: number, message: string) =>
         fromFailure({ code, message }, { action: `read ${label(read)}`, topic: read.topic })
-      if (isKafkaError(topic)) return void refuse(read, topic)
-      if (!topic.isReadable) return void refuse(read, failure(Code.topicAuthorizationFailed, "it is not allowed"))
+      if (isKafkaError(topic)) return refuse(read, topic)
+      if (!topic.isReadable) return refuse(read, failure(Code.topicAuthorizationFailed, "it is not allowed"))
       const fetcher = client.current()
       const differs = (id: string | undefined) => id !== undefined && topic.id !== undefined && id !== topic.id
       if (differs(fetcher.topicId(read.topic))) fetcher.outdated(read.topic)
@@ -86,9 +86,9 @@ export const make = (
       }
       const { length } = topic.partitions
       if (read.partition >= length)
-        return void refuse(read, failure(Code.unknownPartition, `the topic has ${length} partitions`))
+        return refuse(read, failure(Code.unknownPartition, `the topic has ${length} partitions`))
       const { leader } = topic.partitions[read.partition]!
-      if (leader === undefined) return void read.reportOutage(() => moving(`${label(read)} has no leader.`))
+      if (leader === undefined) return read.reportOutage(() => moving(`${label(read)} has no leader.`))
       // librdkafka asks who leads a partition when a broker refuses it, but not when none can be reached.
       const believed = fetcher.partitionOf(read)?.leader ?? leader
       if (believed === leader) return fetcher.isConnected(leader) || read.state === "checking" ? leader : undefined

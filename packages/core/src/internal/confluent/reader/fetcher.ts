@@ -167,6 +167,7 @@ export const open = (driver: Driver, options: Port.ReaderOptions, owner: Owner):
       const connection = connections.get(seen?.broker ?? -1) ?? "down"
       const isAnswering = connection === "up" || connection === "slow"
       const { offset } = read.place
+      if (connection === "slow") read.reportSlow()
       if (assignment !== undefined && isAnswering && seen?.fetch_state === "active") {
         const isPastKnownEnd = seen.eof_offset > offset || (seen.eof_offset === offset && !read.caughtUp)
         if (assignment.mayHaveMissedEnd && isPastKnownEnd) return read.enter("fetching")

@@ -80,6 +80,10 @@ export class Read implements TopicPartition {
     this.tell(() => this.receiver.onOutage?.(error()))
   }
 
+  reportSlow(): void {
+    this.tell(() => this.receiver.onSlow?.())
+  }
+
   /** The leader answers. */
   recover(): void {
     this.troubledSince = undefined

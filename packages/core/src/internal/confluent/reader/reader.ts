@@ -36,7 +36,7 @@ export const make = (
     let isClosed = false
 
     const failAll = (error: KafkaError): void => {
-      for (const read of [...reads.values()]) read.end(Effect.fail(error))
+      for (const read of Array.from(reads.values())) read.end(Effect.fail(error))
     }
 
     const connect = Effect.gen(function* () {
