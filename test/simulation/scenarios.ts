@@ -1,11 +1,11 @@
 /** The SDK's own handlers under simulation, each with the strictest check that it must pass. */
-import { type ConsumerGroup, Handler, SqlOffsets, WakeUp } from "@effect-sarama/consumer"
-import type { Message } from "@effect-sarama/core"
+import { type ConsumerGroup, Handler, RetryTopics, SqlOffsets, WakeUp } from "@effect-sarama/consumer"
+import { type Message, Producer } from "@effect-sarama/core"
 import { Simulation, TestKafka } from "@effect-sarama/testing"
 import { SqliteClient } from "@effect/sql-sqlite-node"
-import { Effect, Layer, Random, Stream } from "effect"
+import { Clock, Effect, Layer, Random, Stream } from "effect"
 import { SqlClient } from "effect/sql/SqlClient"
-import { deepStrictEqual } from "node:assert"
+import { deepStrictEqual, ok } from "node:assert"
 
 const records = Array.from({ length: 60 }, (_, index) => ({
   topic: "orders",
@@ -34,6 +34,42 @@ const lifecycle: Handler.Lifecycle = {
 }
 
 type Scenario = Omit<Simulation.Options<any, never, any, never, any, any, any>, "topics" | "records">
+
+const delays = [2000, 20_000]
+const retryTopics = ["orders.simulation.retry-1", "orders.simulation.retry-2"]
+const topics = { orders: 4, out: 1, "orders.DLT": 1, ...Object.fromEntries(retryTopics.map((name) => [name, 2])) }
+
+// All members share SQLite's one connection, which a crash in a transaction would keep for ever.
+const inSqlite = {
+  faults: ["join", "leave", "evict", "rebalance", "commit", "request", "outage"],
+  services: Layer.effectDiscard(
+    SqlClient.use((sql) => Effect.andThen(SqlOffsets.migrate(), sql`create table paid (id integer, part integer)`))
+  ).pipe(Layer.provideMerge(SqliteClient.layer({ filename: ":memory:" })))
+} as const
+
+/** Each message fails on up to three attempts, the last of which dead-letters it. */
+const retried = (ordering: "partition" | "key"): Scenario => ({
+  subscribe: retryTopics,
+  memberLayer: Producer.layer(),
+  state: () => ({ firstFailedAt: new Map<string, number>(), done: new Set<number>() }),
+  handler: ({ done, firstFailedAt }) =>
+    RetryTopics.make(
+      Effect.fnUntraced(function* ({ value }, attempt) {
+        const [id, now] = [Number(value), yield* Clock.currentTimeMillis]
+        if (attempt > 1) ok(now - firstFailedAt.get(`${id} ${attempt - 1}`) >= delays[attempt - 2]!, "early")
+        yield* pause
+        if (attempt > id % 4) return done.add(id)
+        firstFailedAt.getOrInsert(`${id} ${attempt}`, yield* Clock.currentTimeMillis)
+        return yield* Effect.fail("declined")
+      }),
+      { groupId: "simulation", topics: ["orders"], delays, while: () => true, ordering }
+    ).handler,
+  check: ({ done }) =>
+    Effect.map(
+      TestKafka.TestKafka.use((kafka) => kafka.messages("orders.DLT")),
+      (letters) => assertEachOnce([...done, ...new Set(letters.map(({ value }) => Number(value)))])
+    )
+})
 
 export const handlers: Record<string, Scenario> = {
   make: { handler: Handler.make(lifecycle), ordering: "partition" },
@@ -89,16 +125,12 @@ export const handlers: Record<string, Scenario> = {
         .size === messages.length
   },
   SqlOffsets: {
-    // All members share SQLite's one connection, which a crash in a transaction would keep for ever.
-    faults: ["join", "leave", "evict", "rebalance", "commit", "request", "outage"],
-    services: Layer.effectDiscard(
-      SqlClient.use((sql) => Effect.andThen(SqlOffsets.migrate(), sql`create table paid (id integer)`))
-    ).pipe(Layer.provideMerge(SqliteClient.layer({ filename: ":memory:" }))),
+    ...inSqlite,
     handler: SqlOffsets.eachBatch(
       (batch) =>
         SqlClient.use((sql) =>
           Effect.andThen(
-            Effect.forEach(batch, ({ value }) => sql`insert into paid values (${Number(value)})`),
+            Effect.forEach(batch, ({ value }) => sql`insert into paid (id) values (${Number(value)})`),
             pause
           )
         ),
@@ -108,6 +140,35 @@ export const handlers: Record<string, Scenario> = {
       Effect.map(sql<{ id: number }>`select id from paid`, (rows) => assertEachOnce(rows.map(({ id }) => id)))
     )
   },
+  fold: {
+    ...inSqlite,
+    handler: SqlOffsets.fold({
+      load: ({ partition }) =>
+        SqlClient.use((sql) => sql<{ id: number }>`select id from paid where part = ${partition}`).pipe(
+          Effect.map(([row]) => row?.id ?? 0)
+        ),
+      apply: (sum, batch) =>
+        Effect.gen(function* () {
+          const sql = yield* SqlClient
+          const next = batch.reduce((total, { value }) => total + Number(value), sum)
+          yield* sql`delete from paid where part = ${batch[0].partition}`
+          yield* sql`insert into paid values (${next}, ${batch[0].partition})`
+          return yield* Effect.as(Effect.andThen(pause, sometimes(0.1, Effect.fail("again"))), next)
+        }),
+      retry: { while: (error) => error === "again" },
+      maxSize: 3
+    }),
+    check: SqlClient.use((sql) =>
+      Effect.map(sql`select sum(id) from paid`.values, (rows) => deepStrictEqual(rows[0]![0], (59 * 60) / 2))
+    )
+  },
+  "eachMessage that waits": { handler: Handler.eachMessage(work, { before: () => pause }), ordering: "partition" },
+  "eachMessage by key that waits": {
+    handler: Handler.eachMessage(work, { ordering: "key", before: () => pause }),
+    ordering: "key"
+  },
+  RetryTopics: retried("partition"),
+  "RetryTopics by key": retried("key"),
   "seeks back": {
     handler: Handler.perPartition({
       consumeClaim: (session, claim) =>
@@ -158,7 +219,7 @@ export const variants: Record<
 export const simulateCuts = (handler: string, outOfRange: "earliest" | "latest", seed: number, runs: number) => {
   const { faults = Simulation.defaultFaults, check: _, ...scenario } = handlers[handler]!
   return Simulation.run({
-    topics: { orders: 4, out: 1 },
+    topics,
     records,
     ...scenario,
     faults: [...faults, "election", "truncate", "truncate", "recreate"],
@@ -170,10 +231,14 @@ export const simulateCuts = (handler: string, outOfRange: "earliest" | "latest",
 
 export const simulate = (handler: string, protocol: string, variant: string, seed: number, runs: number) =>
   Simulation.run({
-    topics: { orders: 4, out: 1 },
+    topics,
     records,
     ...handlers[handler]!,
     ...variants[variant],
+    memberLayer: Layer.merge(
+      handlers[handler]!.memberLayer ?? Layer.empty,
+      variants[variant]!.memberLayer ?? Layer.empty
+    ),
     group: { ...protocols[protocol], ...variants[variant]!.group },
     seed,
     runs

@@ -20,7 +20,7 @@ export type {
   Topics
 } from "./internal/member/options.ts"
 /** Where to read when there is no usable offset. */
-export type { OffsetPolicy } from "./internal/partition/locator.ts"
+export type { OffsetPolicy } from "./internal/partition/fetchSettings.ts"
 
 /** Makes a member, which joins when `consume` is called; closing its Scope stops it cleanly. */
 export const make: (options: Options) => Effect.Effect<Group.ConsumerGroup, KafkaError, Kafka | Scope.Scope> =

@@ -1,5 +1,6 @@
 /** Sets aside messages that can never be handled, so that their partition can go on. */
 import * as Check from "@effect-sarama/core/internal/shared/check"
+import type { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import type { Message } from "@effect-sarama/core/Message"
 import * as Partition from "@effect-sarama/core/Partition"
@@ -9,7 +10,10 @@ import * as Effect from "effect/Effect"
 import * as Metric from "effect/Metric"
 import { CurrentGroup } from "./internal/currentGroup.ts"
 import * as OriginHeaders from "./internal/originHeaders.ts"
+import * as Redrive from "./internal/reading/redrive.ts"
 
+/** What a re-drive did with the messages that it read. */
+export type { Counts } from "./internal/reading/redrive.ts"
 /** Where a dead letter was read, and why it was set aside. */
 export type { Origin } from "./internal/originHeaders.ts"
 
@@ -22,15 +26,7 @@ export interface Options {
 }
 
 /** The headers that `send` adds, in their order, the last only if there is a reason; each holds UTF-8 text, with numbers in decimal. */
-export const headerNames = {
-  topic: "dlt.origin.topic",
-  partition: "dlt.origin.partition",
-  offset: "dlt.origin.offset",
-  timestamp: "dlt.origin.timestamp",
-  groupId: "dlt.origin.group",
-  errorTag: "dlt.error.tag",
-  reason: "dlt.error.reason"
-} as const satisfies OriginHeaders.Names
+export const headerNames: typeof OriginHeaders.deadLetterNames = OriginHeaders.deadLetterNames
 
 const longestTopic = 249
 
@@ -85,3 +81,44 @@ export const send = (
 /** Each time that a message was dead-lettered, oldest first; empty if it never was. */
 export const origins = ({ headers }: Pick<Message, "headers">): ReadonlyArray<OriginHeaders.Origin> =>
   OriginHeaders.read(headerNames, headers)
+
+/** Settings of `redrive`. */
+export interface RedriveOptions {
+  /** The dead-letter topic. */
+  readonly from: string
+  /** `"origin"` is the newest origin's topic and partition, where every group sees the message again. */
+  readonly to: { readonly topic: string } | "origin"
+  /** The group that progress is committed under. Nothing else may use it, and another filter needs another one. */
+  readonly progressGroup: string
+  /** Which messages are copied; all by default. */
+  readonly filter?: ((message: Message) => boolean) | undefined
+}
+
+const originOf = (letter: Message): Partition.TopicPartition => {
+  const { origin } = OriginHeaders.restore(headerNames, letter) ?? {}
+  if (origin !== undefined) return { topic: origin.topic, partition: origin.partition }
+  const message = `Offset ${letter.offset} of ${Partition.label(letter)} has no whole origin in its headers. Leave it out with filter, or name a topic in to.`
+  throw KafkaError.make({ _tag: "InvalidRecord", field: "headers", message })
+}
+
+/** Copies dead letters, headers included, from where the last run stopped up to the end that `from` has now. */
+export const redrive = (
+  options: RedriveOptions
+): Effect.Effect<Redrive.Counts, KafkaError.KafkaError, Kafka | Producer> =>
+  Effect.flatten(
+    Check.run(() => {
+      Check.options("redrive options", options, ["from", "to", "progressGroup", "filter"])
+      const { filter = () => true, to } = options
+      const from = Check.topic("from", options.from)
+      const isOrigin = typeof to === "string" && to.trim().toLowerCase() === "origin"
+      if (!isOrigin && (typeof to !== "object" || to === null)) throw Check.expected("to", `"origin" or { topic }`, to)
+      if (typeof to === "object") Check.options("to", to, ["topic"])
+      const target = typeof to === "object" ? { topic: Check.topic("to.topic", to.topic) } : undefined
+      if (target?.topic === from) throw Check.invalid("to.topic", "must differ from the topic that is read")
+      if (typeof filter !== "function") throw Check.expected("filter", "a function", filter)
+      return Redrive.redrive(from, Check.id("progressGroup", options.progressGroup), (letter) => {
+        if (!Check.flag("The result of filter", filter(letter))) return undefined
+        return { ...(target ?? originOf(letter)), key: letter.key, value: letter.value, headers: letter.headers }
+      })
+    })
+  )

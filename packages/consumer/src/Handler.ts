@@ -8,10 +8,19 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { BatchOptions, Claim } from "./Claim.ts"
 import { batchingOf, batchOptionNames } from "./internal/handlers/batching.ts"
+import * as ByTopic from "./internal/handlers/byTopic.ts"
+import { beforeOf } from "./internal/handlers/calls.ts"
 import { checkFunction } from "./internal/handlers/checks.ts"
-import { type Build, buildOf, type Definition, handlerOf, type Opaque } from "./internal/handlers/definition.ts"
+import {
+  type AnyHandler,
+  type Build,
+  buildOf,
+  type Definition,
+  handlerOf,
+  type Opaque
+} from "./internal/handlers/definition.ts"
 import * as InOrder from "./internal/handlers/inOrder.ts"
-import { pooled } from "./internal/handlers/pool.ts"
+import { eachMessageWith } from "./internal/handlers/pool.ts"
 import { poolingOf, poolOptionNames, type PoolOptions } from "./internal/handlers/pooling.ts"
 import * as Transactional from "./internal/handlers/transactional.ts"
 import type { Session } from "./Session.ts"
@@ -79,55 +88,81 @@ export const unwrap = <E1, R1, E2, R2>(
     >
   )
 
+/** The option of every handler that calls a function for each message or batch. */
+export interface Waiting<A, E = never, R = never> {
+  /** Runs ahead of each call, outside any transaction. Time in it is no stall, and the end of a session interrupts it. */
+  readonly before?: ((input: A) => Effect.Effect<unknown, E, R>) | undefined
+}
+
 /** Settings of `eachMessage`. */
-export interface EachMessageOptions extends PoolOptions {}
+export interface EachMessageOptions<E = never, R = never> extends PoolOptions, Waiting<Message, E, R> {}
 
 /** Calls `f` for each message, in a Scope of its own, and marks it when `f` has succeeded for it and all before it. */
-export const eachMessage = <E, R>(
+export const eachMessage = <E, R, E2 = never, R2 = never>(
   f: (message: Message) => Effect.Effect<unknown, E, R>,
-  options: EachMessageOptions = {}
-): Handler<E, Exclude<R, Scope.Scope>> =>
+  options: EachMessageOptions<E2, R2> = {}
+): Handler<E | E2, Exclude<R | R2, Scope.Scope>> =>
   handlerOf(
     Check.run(() => {
       const call = checkFunction("f", f)
-      Check.options("eachMessage options", options, poolOptionNames)
-      const pooling = poolingOf(options)
-      const definition = pooling === undefined ? InOrder.eachMessage<E, R>(call) : pooled<E, R>(call, pooling)
-      return definition as Definition<E, Exclude<R, Scope.Scope>>
+      Check.options("eachMessage options", options, [...poolOptionNames, "before"])
+      const definition = eachMessageWith(poolingOf(options))<E | E2, R | R2>({
+        f: call,
+        before: beforeOf(options.before)
+      })
+      return definition as Definition<E | E2, Exclude<R | R2, Scope.Scope>>
     })
   )
 
+/** Settings of `eachBatch`. */
+export interface EachBatchOptions<E = never, R = never>
+  extends BatchOptions, Waiting<NonEmptyReadonlyArray<Message>, E, R> {}
+
 /** Calls `f` for each batch of a partition in turn, in a Scope of its own, and marks the batch when `f` succeeds. */
-export const eachBatch = <E, R>(
+export const eachBatch = <E, R, E2 = never, R2 = never>(
   f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
-  options: BatchOptions = {}
-): Handler<E, Exclude<R, Scope.Scope>> =>
+  options: EachBatchOptions<E2, R2> = {}
+): Handler<E | E2, Exclude<R | R2, Scope.Scope>> =>
   handlerOf(
     Check.run(() => {
-      Check.options("eachBatch options", options, batchOptionNames)
-      const definition = InOrder.eachBatch<E, R>(checkFunction("f", f), batchingOf(options))
-      return definition as Definition<E, Exclude<R, Scope.Scope>>
+      Check.options("eachBatch options", options, [...batchOptionNames, "before"])
+      const calls = { f: checkFunction("f", f), before: beforeOf(options.before) }
+      const definition = InOrder.eachBatch<E | E2, R | R2>(calls, batchingOf(options))
+      return definition as Definition<E | E2, Exclude<R | R2, Scope.Scope>>
     })
   )
 
 /** Settings of `transactional`: those of its producer, and of its batches. */
-export interface TransactionalOptions extends Producer.Options, BatchOptions {
+export interface TransactionalOptions<E = never, R = never> extends Producer.Options, EachBatchOptions<E, R> {
   /** Each member needs its own, and keeps it across restarts. */
   readonly transactionalId: string
 }
 
 /** Calls `f` for each batch in a Kafka transaction, which commits what `f` sends with `Producer` and the offsets as one. */
-export const transactional = <E, R>(
+export const transactional = <E, R, E2 = never, R2 = never>(
   f: (messages: NonEmptyReadonlyArray<Message>, producer: Producer.Service) => Effect.Effect<unknown, E, R>,
-  options: TransactionalOptions
-): Handler<E, Exclude<Exclude<R, Scope.Scope>, Producer.Producer> | Kafka> =>
-  handlerOf<E, Exclude<Exclude<R, Scope.Scope>, Producer.Producer> | Kafka>(
+  options: TransactionalOptions<E2, R2>
+): Handler<E | E2, Exclude<Exclude<R, Producer.Producer> | R2, Scope.Scope> | Kafka> =>
+  handlerOf(
     Effect.flatten(
       Check.run(() => {
         const call = checkFunction("f", f)
         Check.id("transactionalId", options?.transactionalId)
-        const { maxSize, maxWait, ...producerOptions } = options
-        return Transactional.transactional(call, batchingOf({ maxSize, maxWait }), producerOptions)
+        const { before, maxSize, maxWait, ...producerOptions } = options
+        const batching = batchingOf({ maxSize, maxWait })
+        return Transactional.transactional<E | E2, R, R2>(call, beforeOf(before), batching, producerOptions)
       })
-    )
+    ) as Build<E | E2, Exclude<Exclude<R, Producer.Producer> | R2, Scope.Scope> | Kafka>
   )
+
+/** The errors of a handler. */
+export type Error<H> = H extends Handler<infer E, infer _R> ? E : never
+
+/** The services that a handler needs. */
+export type Services<H> = H extends Handler<infer _E, infer R> ? R : never
+
+/** Gives each topic a handler of its own, which must have a session for each partition, as all but `make` have. */
+export const byTopic = <Handlers extends Readonly<Record<string, AnyHandler>>>(
+  handlers: Handlers
+): Handler<Error<Handlers[keyof Handlers]>, Services<Handlers[keyof Handlers]>> =>
+  handlerOf(ByTopic.byTopic(handlers as Readonly<Record<string, Handler>>))

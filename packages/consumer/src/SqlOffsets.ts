@@ -8,13 +8,14 @@ import type { PartitionOffset, Position, TopicPartition } from "@effect-sarama/c
 import type { NonEmptyReadonlyArray } from "effect/Array"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
 import type { SqlClient } from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
-import type { BatchOptions } from "./Claim.ts"
 import type * as Handler from "./Handler.ts"
 import { batchingOf, batchOptionNames } from "./internal/handlers/batching.ts"
+import { beforeOf } from "./internal/handlers/calls.ts"
 import { checkFunction } from "./internal/handlers/checks.ts"
 import { makeOffsetTable } from "./internal/handlers/sql/table.ts"
 import { type Build, handlerOf } from "./internal/handlers/definition.ts"
@@ -37,7 +38,7 @@ export type Retry<E> =
     }
 
 /** Settings of `eachBatch`. */
-export interface Options<E = never> extends TableOptions, BatchOptions {
+export interface Options<E = never, E2 = never, R2 = never> extends TableOptions, Handler.EachBatchOptions<E2, R2> {
   /** Repeats a failed transaction as a whole, and a failed look-up of an offset; by default nothing is repeated. */
   readonly retry?: Retry<E | SqlError | KafkaError> | undefined
   /** How long PostgreSQL lets a transaction sit between statements, as a frozen owner's does; 30 seconds by default. */
@@ -56,18 +57,20 @@ const idleMsOf = (idleTimeout: Duration.Input = "30 seconds"): number => {
   return ms === Infinity ? ms : Check.millis("idleTimeout", ms, 1)
 }
 
-/** Calls `f` for each batch in a transaction that also stores the next offset, so that its SQL takes effect once. */
-export const eachBatch = <E, R>(
-  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
-  options: Options<NoInfer<E>> = {}
+const stored = <E, R, S>(
+  options: Options<E, E, R>,
+  ownNames: ReadonlyArray<string>,
+  checkedCall: () => StoredOptions<E, R, S>["f"]
 ): Handler.Handler<E | SqlError | KafkaError, Exclude<R, Scope.Scope> | SqlClient | Kafka> =>
   handlerOf(
     Effect.gen(function* () {
       const settings = yield* Check.run(() => {
-        Check.options("SqlOffsets options", options, ["table", "retry", "idleTimeout", ...batchOptionNames])
+        const names = [...ownNames, "table", "retry", "idleTimeout", ...batchOptionNames, "before"]
+        Check.options("SqlOffsets options", options, names)
         return {
           batching: batchingOf(options),
-          f: checkFunction("f", f),
+          f: checkedCall(),
+          before: beforeOf(options.before),
           retrying: retryingOf<E>(options.retry),
           idleMs: idleMsOf(options.idleTimeout)
         }
@@ -75,9 +78,45 @@ export const eachBatch = <E, R>(
       const table = yield* makeOffsetTable(options.table)
       // Before joining, so that a missing table disturbs no group, and outside `retry`, which would hide it.
       yield* Effect.catchTag(table.probe, "SqlError", (error) => (options.retry ? Effect.void : Effect.fail(error)))
-      return yield* storedInSql<E, R>({ ...settings, table })
+      return yield* storedInSql<E, R, S>({ ...settings, table })
     }) as Build<E | SqlError, Exclude<R, Scope.Scope> | SqlClient>
   )
+
+/** Calls `f` for each batch in a transaction that also stores the next offset, so that its SQL takes effect once. */
+export const eachBatch = <E, R, E2 = never, R2 = never>(
+  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
+  options: Options<NoInfer<E>, E2, R2> = {}
+): Handler.Handler<E | E2 | SqlError | KafkaError, Exclude<R | R2, Scope.Scope> | SqlClient | Kafka> =>
+  stored<E | E2, R | R2, void>(options as Options<E | E2, E2, R2>, [], () => {
+    const call = checkFunction("f", f)
+    return (messages) => Effect.asVoid(call(messages))
+  })
+
+/** What `fold` takes: two functions, and the settings of `eachBatch`. */
+export interface FoldOptions<S, E1 = never, R1 = never, E2 = never, R2 = never, E3 = never, R3 = never> extends Options<
+  NoInfer<E1 | E2>,
+  E3,
+  R3
+> {
+  /** Reads a partition's state, in the transaction of its next batch, while its row is locked. */
+  readonly load: (partition: TopicPartition) => Effect.Effect<S, E1, R1>
+  /** Writes a batch's effects, and gives the next state, which counts once the transaction has committed. */
+  readonly apply: (state: NoInfer<S>, messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<NoInfer<S>, E2, R2>
+}
+
+/** `eachBatch` with a state for each partition, kept in memory and loaded again after any rollback, conflict or reset. */
+export const fold = <S, E1 = never, R1 = never, E2 = never, R2 = never, E3 = never, R3 = never>(
+  options: FoldOptions<S, E1, R1, E2, R2, E3, R3>
+): Handler.Handler<E1 | E2 | E3 | SqlError | KafkaError, Exclude<R1 | R2 | R3, Scope.Scope> | SqlClient | Kafka> =>
+  stored<E1 | E2 | E3, R1 | R2 | R3, S>(options as Options<E1 | E2 | E3, E3, R3>, ["load", "apply"], () => {
+    const load = checkFunction("load", options.load, options)
+    const apply = checkFunction("apply", options.apply, options)
+    return (messages, kept) => {
+      const { partition, topic } = messages[0]
+      const state = Option.isSome(kept) ? Effect.succeed(kept.value) : load({ topic, partition })
+      return Effect.flatMap(state, (current) => apply(current, messages))
+    }
+  })
 
 const tableOf = (options: TableOptions): ReturnType<typeof makeOffsetTable> =>
   Effect.flatMap(

@@ -14,7 +14,7 @@ export type MemberState =
 
 /** One claim at one moment. */
 export interface ClaimStatus extends TopicPartition {
-  readonly state: "idle" | "working" | "paused" | "disconnected" | "stalled"
+  readonly state: "idle" | "working" | "waiting" | "paused" | "disconnected" | "stalled"
   /** The offset after the last message handed over. */
   readonly position: number
   /** Everything before this offset is finished. */
@@ -25,7 +25,7 @@ export interface ClaimStatus extends TopicPartition {
   /** From the mark to the high-water mark. */
   readonly lag: number | undefined
   readonly bufferedBytes: number
-  /** The offset that holds the mark back, and how long the handler has gone without progress. */
+  /** The offset that holds the mark back, and how long the handler has gone without progress or `before` has waited. */
   readonly held: { readonly offset: number; readonly forMillis: number } | undefined
   /** Why the partition cannot be read, or what its transaction keeps failing with. */
   readonly error: KafkaError | undefined

@@ -1,6 +1,15 @@
 // The type checker is what runs these.
-import { type Claim, ConsumerGroup, Consumers, Handler, type Session, Tracing } from "@effect-sarama/consumer"
-import { type Kafka, type KafkaError, type Message, Producer } from "@effect-sarama/core"
+import {
+  type Claim,
+  ConsumerGroup,
+  Consumers,
+  Handler,
+  RetryTopics,
+  type Session,
+  TopicTable,
+  Tracing
+} from "@effect-sarama/consumer"
+import { Codec, type Kafka, type KafkaError, type Message, Producer, Topic } from "@effect-sarama/core"
 import { expectTypeOf, it } from "@effect/vitest"
 import { Context, Effect, Layer, Stream } from "effect"
 
@@ -67,6 +76,32 @@ it("leaves the Scope of a call out of a handler's requirements", () => {
   expectTypeOf(Handler.transactional(scoped, { transactionalId: "t" })).toEqualTypeOf<
     Handler.Handler<never, Mail | Kafka.Kafka>
   >()
+})
+
+it("unites the errors and services of before, and of the handlers of several topics", () => {
+  const before = () => Effect.andThen(Mail, Effect.fail(1))
+  type Both = Handler.Handler<"declined" | number, Ledger | Mail>
+  expectTypeOf(Handler.eachMessage(bill, { before })).toEqualTypeOf<Both>()
+  const handler = Handler.byTopic({
+    orders: Handler.eachMessage(bill),
+    clicks: Handler.eachBatch(before),
+    views: Handler.perPartition({ consumeClaim: (session) => session.done })
+  })
+  expectTypeOf(handler).toEqualTypeOf<Both>()
+})
+
+it("offers a function's errors to while, and takes a table's from onDecodeError", () => {
+  const { handler } = RetryTopics.make(bill, {
+    groupId: "g",
+    topics: ["orders"],
+    delays: ["1 second"],
+    while: (error) => (expectTypeOf(error).toEqualTypeOf<"declined">(), true)
+  })
+  expectTypeOf(handler).toEqualTypeOf<Handler.Handler<"declined" | KafkaError.KafkaError, Ledger | Producer.Producer>>()
+  const topic = Topic.make("prices", { key: Codec.text, value: Codec.text })
+  const [strict, lenient] = [TopicTable.make(topic), TopicTable.make(topic, { onDecodeError: () => Effect.void })]
+  expectTypeOf<Effect.Error<typeof strict>>().toEqualTypeOf<Topic.DecodeError | KafkaError.KafkaError>()
+  expectTypeOf<Effect.Error<typeof lenient>>().toEqualTypeOf<KafkaError.KafkaError>()
 })
 
 it("keeps a handler's error in the type of launch, whatever catches its layer's errors", () => {

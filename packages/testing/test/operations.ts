@@ -201,7 +201,7 @@ export const perform = Effect.fnUntraced(function* (operations: ReadonlyArray<Op
   return yield* Effect.forEach(operations, ({ run, title }) =>
     Effect.match(run(clients), {
       onSuccess: (result) => ({ title, result }),
-      onFailure: ({ reason: { message: _, ...error } }) => ({ title, error })
+      onFailure: ({ reason }) => ({ title, error: { ...reason, message: undefined } })
     })
   )
 }, Effect.scoped)

@@ -29,6 +29,7 @@ const makeStore = Effect.fnUntraced(function* (world: World) {
     table,
     copy,
     copied,
+    clear: sql`DELETE FROM ${copies}`,
     stored,
     /** A handler that copies each batch, and then runs `after`. */
     handler: <E = never>(

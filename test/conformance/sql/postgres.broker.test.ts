@@ -7,6 +7,7 @@ import { SqlClient, SqlError } from "effect/sql"
 import { broker } from "../../support/brokerTarget.ts"
 import { range, unique, until } from "../../support/harness.ts"
 import { behaviour, failureOf, sqlTestsOn, type Store } from "./behaviour.ts"
+import { fold } from "./fold.ts"
 import { format } from "./format.ts"
 
 const scope = Scope.makeUnsafe()
@@ -29,6 +30,7 @@ const someoneWaits = ({ sql, table }: Store) =>
 
 describe.concurrent("SqlOffsets on PostgreSQL and a broker", () => {
   behaviour(broker, postgres)
+  fold(broker, postgres)
   format(postgres)
   const test = sqlTestsOn(broker, postgres)
 

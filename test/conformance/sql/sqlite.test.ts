@@ -9,11 +9,13 @@ import { join } from "node:path"
 import { DatabaseSync } from "node:sqlite"
 import { memory } from "../../support/memoryTarget.ts"
 import { behaviour } from "./behaviour.ts"
+import { fold } from "./fold.ts"
 import { format } from "./format.ts"
 
 describe.concurrent("SqlOffsets on SQLite and TestKafka", () => {
   const sqlite = () => SqliteClient.layer({ filename: ":memory:" })
   behaviour(memory, sqlite)
+  fold(memory, sqlite)
   format(sqlite)
 
   it.live("migrate takes no lock if nothing is missing", () =>

@@ -58,7 +58,7 @@ const prove = Effect.fnUntraced(function* (world: World, protocol: Protocol, sin
     "the frozen member's partitions with the other",
     Effect.map(
       world.describeGroup,
-      ({ members }) => members.length === 1 && members[0]!.assignment.length === partitions
+      ({ members }) => members.length === 1 && members[0]!.assignment.length >= partitions
     )
   )
 
@@ -90,11 +90,33 @@ const prove = Effect.fnUntraced(function* (world: World, protocol: Protocol, sin
   yield* world.committedReaches(Object.fromEntries(range(partitions).map((at) => [at, sent.length / partitions])))
   for (const worker of workers) worker.assertAlive()
   expect((yield* sink.ids).toSorted()).toEqual(sent.toSorted())
+  return sent.length
+})
+
+describe.concurrent("under SIGKILL and SIGSTOP", () => {
+  underEach(
+    "RetryTopics loses no message, and tries none early",
+    partitions,
+    function* (world, protocol) {
+      const { groupId, topic } = world
+      const output = yield* world.createTopic(1)
+      for (const name of [`${topic}.${groupId}.retry-1`, `${topic}.DLT`]) yield* world.createTopic(2, name)
+      const seen = new Seen()
+      yield* world.join(seen.handler, { groupId: unique("reader"), topics: [output] })
+      yield* prove(world, protocol, {
+        output,
+        via: () => ({ retryDelay: 500 }),
+        ids: Effect.sync(() => [...new Set(seen.values)]),
+        points: ["written"]
+      })
+    },
+    among
+  )
 })
 
 describe.concurrent("each input takes effect exactly once under SIGKILL and SIGSTOP", () => {
   underEach(
-    "with SqlOffsets",
+    "with SqlOffsets, whose folded sum is right too",
     partitions,
     function* (world, protocol) {
       const { url } = yield* startPostgres
@@ -102,13 +124,15 @@ describe.concurrent("each input takes effect exactly once under SIGKILL and SIGS
         const sql = yield* SqlClient.SqlClient
         // With no unique key, so that a repeat shows.
         yield* sql`CREATE TABLE copies (id TEXT)`
+        yield* sql`CREATE TABLE sums (part INTEGER PRIMARY KEY, total INTEGER)`
         yield* SqlOffsets.migrate()
-        yield* prove(world, protocol, {
+        const count = yield* prove(world, protocol, {
           output: "copies",
           via: () => ({ postgres: url }),
           ids: Effect.map(sql<{ id: string }>`SELECT id FROM copies`, (rows) => rows.map((row) => row.id)),
           points: ["written", "committed"]
         })
+        expect(yield* sql`SELECT sum(total)::int AS sum FROM sums`).toEqual([{ sum: (count * (count - 1)) / 2 }])
       }).pipe(Effect.provide(PgClient.layer({ url: Redacted.make(url) })))
     },
     among

@@ -1,10 +1,12 @@
 // One member in a process of its own. Each line on stdin makes it signal itself when it next passes a given point.
 import * as ConsumerGroup from "@effect-sarama/consumer/ConsumerGroup"
 import * as Handler from "@effect-sarama/consumer/Handler"
+import * as RetryTopics from "@effect-sarama/consumer/RetryTopics"
 import * as SqlOffsets from "@effect-sarama/consumer/SqlOffsets"
 import * as Kafka from "@effect-sarama/core/Kafka"
 import type * as Message from "@effect-sarama/core/Message"
 import type * as Port from "@effect-sarama/core/Port"
+import * as Producer from "@effect-sarama/core/Producer"
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
 import * as PgClient from "@effect/sql-pg/PgClient"
 import * as Array from "effect/Array"
@@ -30,7 +32,7 @@ export interface Job {
   readonly output: string
   /** How long a frozen member's transaction stays open, in milliseconds. */
   readonly patience: number
-  readonly via: { readonly postgres: string } | { readonly transactionalId: string }
+  readonly via: { readonly postgres: string } | { readonly transactionalId: string } | { readonly retryDelay: number }
 }
 
 const { brokers, group, output, patience, topic, via } = JSON.parse(process.argv[2]!) as Job
@@ -56,15 +58,26 @@ const pass = (point: Point) =>
 const idOf = (message: Message.Message) => String(message.value)
 const batches = { maxSize: 20 }
 
-const toTable = SqlOffsets.eachBatch(
-  Effect.fnUntraced(function* (messages) {
-    const sql = yield* SqlClient
-    yield* sql`INSERT INTO ${sql(output)} ${sql.insert(Array.map(messages, (message) => ({ id: idOf(message) })))}`
-    yield* pass("written")
-    yield* sql.afterCommit(pass("committed"))
-  }),
-  { ...batches, idleTimeout: patience }
-)
+/** Copies each id, and keeps each partition's running sum of them. */
+const toTable = SqlOffsets.fold({
+  load: ({ partition }) =>
+    SqlClient.use((sql) => sql<{ total: number }>`SELECT total FROM sums WHERE part = ${partition}`).pipe(
+      Effect.map(([row]) => row?.total ?? 0)
+    ),
+  apply: (sum, messages) =>
+    Effect.gen(function* () {
+      const sql = yield* SqlClient
+      const total = messages.reduce((all, message) => all + Number(idOf(message)), sum)
+      yield* sql`INSERT INTO ${sql(output)} ${sql.insert(Array.map(messages, (message) => ({ id: idOf(message) })))}`
+      yield* sql`INSERT INTO sums VALUES (${messages[0].partition}, ${total})
+      ON CONFLICT (part) DO UPDATE SET total = ${total}`
+      yield* pass("written")
+      yield* sql.afterCommit(pass("committed"))
+      return total
+    }),
+  ...batches,
+  idleTimeout: patience
+})
 
 const toTopic = (transactionalId: string) =>
   Handler.transactional(
@@ -74,6 +87,19 @@ const toTopic = (transactionalId: string) =>
         pass("written")
       ),
     { ...batches, transactionalId, transactionTimeout: patience }
+  )
+
+/** Every third id fails its first attempt. An attempt that comes early writes an id that was never sent. */
+const retrying = (delay: number) =>
+  RetryTopics.make(
+    Effect.fnUntraced(function* (message, attempt) {
+      if (attempt === 1 && Number(idOf(message)) % 3 === 0)
+        return yield* Effect.andThen(pass("written"), Effect.fail("no"))
+      const value = attempt > 1 && Date.now() < message.timestamp + delay ? "early" : idOf(message)
+      yield* Producer.Producer.use((producer) => producer.send({ topic: output, value }))
+      yield* pass("committed")
+    }),
+    { groupId: group.groupId, topics: [topic], delays: [delay], while: (error) => error === "no" }
   )
 
 const withPoints = (port: Port.Port): Port.Port => ({
@@ -88,6 +114,10 @@ const withPoints = (port: Port.Port): Port.Port => ({
 
 Effect.gen(function* () {
   const member = yield* ConsumerGroup.make(group)
+  if ("retryDelay" in via) {
+    const { handler, subscription } = retrying(via.retryDelay)
+    return yield* Effect.provide(member.consume(subscription.topics, handler), Producer.layer())
+  }
   if ("transactionalId" in via) return yield* member.consume([topic], toTopic(via.transactionalId))
   return yield* Effect.provide(member.consume([topic], toTable), PgClient.layer({ url: Redacted.make(via.postgres) }))
 }).pipe(

@@ -76,7 +76,11 @@ const closingFaults = closings.flatMap(({ all, moment, name }): ReadonlyArray<Fa
   const inTurn = (types: ReadonlyArray<string>) =>
     inFlight(({ each }) =>
       each((group) =>
-        Effect.forEach(types, (type) => Effect.all([Effect.flatten(arm(group, [type])), group.caughtUp()]))
+        Effect.forEach(
+          // Transactions commit their offsets with a request of their own.
+          types.filter((type) => type !== "OffsetCommit" || group.cell.handler.exactlyOnce !== "transaction"),
+          (type) => Effect.all([Effect.flatten(arm(group, [type])), group.caughtUp()])
+        )
       )
     )
   const joining = ["Metadata", "FindCoordinator", "JoinGroup", "SyncGroup", "OffsetFetch"]

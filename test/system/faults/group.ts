@@ -1,6 +1,6 @@
 /** One cell of the matrix: a group of one member at a time, with default options, and what is seen of it. */
 import { ConsumerGroup, WakeUp } from "@effect-sarama/consumer"
-import { type Admin, type Connection, type Kafka, KafkaError } from "@effect-sarama/core"
+import { type Admin, type Connection, type Kafka, KafkaError, Producer } from "@effect-sarama/core"
 import type { Cluster } from "@effect-sarama/tools/broker"
 import { Cause, Context, Effect, Exit, Fiber, Layer, Option, Scope, Semaphore, Stream } from "effect"
 import type { SqlClient } from "effect/sql"
@@ -53,15 +53,23 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
   let status = "not started"
   let isAsleep = false
 
+  // A retry topic holds messages of every partition.
+  const affected = (of: { topic: string; partition: number }) =>
+    of.topic === topic.name ? [of.partition] : [...replicas.keys()]
+
   const watch = Effect.fnUntraced(function* (group: ConsumerGroup.ConsumerGroup) {
     const { claims, state } = yield* group.status
     const latest = `${state} ${claims.map((it) => `[${it.partition} ${it.state} mark ${it.mark} lag ${it.lag}]`).join("")}`
     if (latest.replace(/\d/g, "") !== status.replace(/\d/g, "")) yield* Effect.log(latest)
     status = latest
     const wakeUp = yield* Effect.serviceOption(WakeUp.WakeUp)
-    isAsleep = Option.isSome(wakeUp) && (yield* wakeUp.value.status).asleep.length === replicas.length
+    isAsleep =
+      Option.isSome(wakeUp) &&
+      (yield* wakeUp.value.status).asleep.length === claims.length &&
+      claims.length >= replicas.length
     if (state !== "running") return
-    const showsNoLag = (partition: number) => claims.every((claim) => claim.partition !== partition || claim.lag === 0)
+    const showsNoLag = (partition: number) =>
+      claims.every((claim) => claim.topic !== topic.name || claim.partition !== partition || claim.lag === 0)
     // A message that a later one has passed is lost, not waiting.
     for (const [partition, log] of Map.groupBy(topic.sent, (message) => message.partition)) {
       const waiting = log[log.findLastIndex(({ id }) => calls.has(id)) + 1]
@@ -74,7 +82,7 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
     const scope = yield* Scope.fork(yield* Effect.scope)
     const group = yield* Scope.provide(ConsumerGroup.make({ groupId, outOfRange: cell.outOfRange }), scope)
     const recording = yield* Stream.runForEach(group.events, (event) => {
-      if (event._tag === "SessionEnded" && !event.clean) unclean.push(...event.claims.map((it) => it.partition))
+      if (event._tag === "SessionEnded" && !event.clean) unclean.push(...event.claims.flatMap(affected))
       if (event._tag === "OffsetReset") resets.push(event.partition)
       return event._tag === "Committed" ? Effect.void : Effect.log(JSON.stringify(event))
     }).pipe(Effect.forkScoped({ startImmediately: true }))
@@ -84,6 +92,7 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
     return yield* group.consume(work.topics ?? [topic.name], work.handler)
   }).pipe(
     Effect.scoped,
+    Effect.provide(work.needsProducer ? Producer.layer() : (Layer.empty as Layer.Layer<Producer.Producer>)),
     Effect.provide(cell.wakeUp ? Layer.provide(WakeUp.layer(cell.wakeUp), kafka) : kafka),
     Effect.provide(work.services ?? (Context.empty() as Context.Context<SqlClient.SqlClient>)),
     Effect.onError((cause) =>
@@ -117,7 +126,7 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
   const start = Effect.gen(function* () {
     if (!isOut()) running = yield* Effect.forkDetach(member)
     yield* Effect.sleep(30)
-  }).pipe(starting.withPermit)
+  }).pipe(starting.withPermits(1))
   const stop = Effect.suspend(() => {
     const fiber = running
     running = undefined
@@ -134,7 +143,9 @@ export const makeGroup = Effect.fnUntraced(function* ({ admin, cluster, topic }:
       const awaited = cell.handler.order === "none" ? messages : lasts
       if (!awaited.every(({ id }) => effects.includes(id))) return false
       const commits = yield* Effect.orElseSucceed(admin.committedOffsets(groupId), () => [])
-      return lasts.every((last) => commits.some((it) => it.partition === last.partition && it.offset > last.offset))
+      return lasts.every((last) =>
+        commits.some((it) => it.topic === topic.name && it.partition === last.partition && it.offset > last.offset)
+      )
     })
     yield* until("commit of the last messages", isDone, seconds)
   })

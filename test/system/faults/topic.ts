@@ -48,6 +48,8 @@ export const makeTopic = Effect.fnUntraced(function* (cluster: Cluster, name: st
     direct,
     sent,
     rewrite: () => rewrite,
+    /** Makes another topic, on the broker that no fault strikes. */
+    createBeside: (other: string) => cluster.createTopic(other, { partitions: [[1]] }),
     /** Declares that these partitions have a new log, from the next message on. */
     replaced: (partitions: ReadonlyArray<number>, dropsCommits: boolean) =>
       Effect.sync(() => (rewrite = { partitions, dropsCommits, firstId: nextId })),

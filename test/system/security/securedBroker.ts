@@ -52,7 +52,7 @@ export const startSecuredBroker = Effect.gen(function* () {
       "listener.name.secure.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
       "listener.name.secure.plain.sasl.jaas.config": login(
         "plain.PlainLoginModule",
-        `user_admin="${passwords.plain}" user_app="${passwords.plain}"`
+        ["admin", "app", "reader"].map((name) => `user_${name}="${passwords.plain}"`).join(" ")
       ),
       "listener.name.secure.scram-sha-256.sasl.jaas.config": login("scram.ScramLoginModule"),
       "listener.name.secure.scram-sha-512.sasl.jaas.config": login("scram.ScramLoginModule"),
@@ -70,6 +70,7 @@ export const startSecuredBroker = Effect.gen(function* () {
   const acl = (args: string) =>
     runTool("org.apache.kafka.tools.AclCommand", ["--bootstrap-server", cluster.brokers[0]!, ...args.split(" ")])
   yield* acl("--add --allow-principal User:app --consumer --topic app- --group app- --resource-pattern-type prefixed")
+  yield* acl("--add --allow-principal User:reader --operation Read --topic app- --resource-pattern-type prefixed")
   return {
     brokers: cluster.brokers,
     listener: cluster.listener,

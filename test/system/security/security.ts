@@ -1,8 +1,8 @@
-import { ConsumerGroup } from "@effect-sarama/consumer"
-import { Admin, type Connection, Kafka, type KafkaError, Producer } from "@effect-sarama/core"
+import { ConsumerGroup, TopicReader, TopicTable } from "@effect-sarama/consumer"
+import { Admin, Codec, type Connection, Kafka, type KafkaError, Producer, Topic } from "@effect-sarama/core"
 import type * as Port from "@effect-sarama/core/Port"
 import { expect, it } from "@effect/vitest"
-import { Deferred, Effect, Layer, Logger, Redacted, References, type Scope, Semaphore, Tracer } from "effect"
+import { Deferred, Effect, Layer, Logger, Redacted, References, type Scope, Semaphore, Stream, Tracer } from "effect"
 import { inspect } from "node:util"
 import {
   filledTopic,
@@ -300,6 +300,20 @@ export const securitySuite = (layer: (options: Connection.Options) => KafkaLayer
           message: expect.stringContaining("Describe on each topic")
         })
       }).pipe(Effect.scoped, on({ brokers: broker().brokers }))
+    }))
+
+  test("reads and keeps a table with no ACL on any group", () =>
+    Effect.gen(function* () {
+      const topic = unique("app")
+      yield* Effect.gen(function* () {
+        yield* (yield* Admin.make).ensureTopic({ name: topic, partitions: 1 })
+        yield* (yield* Producer.make()).send({ topic, key: "a", value: "1" })
+      }).pipe(Effect.scoped, on({ brokers: broker().brokers }))
+      yield* Effect.gen(function* () {
+        expect(values(yield* Stream.runCollect(TopicReader.stream(topic, { to: "latest" })))).toEqual(["1"])
+        const table = yield* TopicTable.make(Topic.make(topic, { key: Codec.text, value: Codec.text }))
+        expect(yield* table.entries).toEqual([["a", "1"]])
+      }).pipe(Effect.scoped, on(withSasl(user("plain", passwords.plain, "reader"))))
     }))
 
   test("works within a consumer's ACLs, and says so when one is missing or withdrawn", () =>

@@ -1,5 +1,5 @@
 /** Writes and reads the headers that say where a copied message was read, and why. They are a stored format. */
-import type { Header } from "@effect-sarama/core/Message"
+import type { Header, Message } from "@effect-sarama/core/Message"
 import type { PartitionOffset } from "@effect-sarama/core/Partition"
 import * as Topic from "@effect-sarama/core/Topic"
 import * as Cause from "effect/Cause"
@@ -18,6 +18,16 @@ export interface Origin extends PartitionOffset {
 
 /** The name of each field's header. */
 export type Names = Readonly<Record<keyof Origin, string>>
+
+export const deadLetterNames = {
+  topic: "dlt.origin.topic",
+  partition: "dlt.origin.partition",
+  offset: "dlt.origin.offset",
+  timestamp: "dlt.origin.timestamp",
+  groupId: "dlt.origin.group",
+  errorTag: "dlt.error.tag",
+  reason: "dlt.error.reason"
+} as const satisfies Names
 
 // The headers follow one another in this order, and only the last may be missing.
 const fields = ["topic", "partition", "offset", "timestamp", "groupId", "errorTag", "reason"] as const
@@ -39,7 +49,8 @@ export const describe = (error: unknown, reason?: string): Pick<Origin, "errorTa
 export const write = (names: Names, origin: Origin): ReadonlyArray<Header> =>
   fields.flatMap((field) => (origin[field] === undefined ? [] : [[names[field], Buffer.from(String(origin[field]))]]))
 
-const wholeNumber = (text: string | undefined): number => (/^-?\d+$/.test(text ?? "") ? Number(text) : NaN)
+/** NaN for anything but an integer in decimal. */
+export const wholeNumber = (text: string | undefined): number => (/^-?\d+$/.test(text ?? "") ? Number(text) : NaN)
 
 /** Every origin that is whole, oldest first. */
 export const read = (names: Names, headers: ReadonlyArray<Header>): ReadonlyArray<Origin> =>
@@ -58,3 +69,20 @@ export const read = (names: Names, headers: ReadonlyArray<Header>): ReadonlyArra
     if (!Object.values(numbers).every(Number.isSafeInteger)) return []
     return [{ topic, ...numbers, groupId, errorTag, ...(reason !== undefined && { reason }) }]
   })
+
+/** The message that a copy was last made from, with the headers that were added then; nothing if those are not whole. */
+export const restore = (
+  names: Names,
+  { headers, key, value }: Message
+): { readonly original: Message; readonly origin: Origin; readonly added: ReadonlyArray<Header> } | undefined => {
+  const start = headers.findLastIndex(([name]) => name === names.topic)
+  const added = headers.slice(start)
+  const [origin] = read(names, added)
+  if (origin === undefined) return undefined
+  const { offset, partition, timestamp, topic } = origin
+  return {
+    origin,
+    added,
+    original: { topic, partition, offset, timestamp, key, value, headers: headers.slice(0, start) }
+  }
+}

@@ -1,6 +1,5 @@
 import { backoffMs } from "@effect-sarama/core/internal/shared/backoff"
 import type { KafkaError, Tag } from "@effect-sarama/core/KafkaError"
-import type { Io } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 
 const permanent: ReadonlySet<Tag> = new Set<Tag>([
@@ -27,10 +26,17 @@ export const beforeRetry = (what: string, failures: number, error: KafkaError): 
     backOff(failures)
   )
 
-/** Retries a look-up until it succeeds or fails for good. */
-export const persist = <A>(what: string, attempt: Io<A>, failures: number = 0): Io<A> =>
-  Effect.catch(attempt, (error) =>
-    isPermanent(error)
-      ? Effect.fail(error)
-      : Effect.flatMap(beforeRetry(what, failures + 1, error), () => persist(what, attempt, failures + 1))
-  )
+/** Retries until it succeeds or fails for good. */
+export const persist = <A, R>(
+  what: string,
+  attempt: Effect.Effect<A, KafkaError, R>,
+  isFinal: typeof isPermanent = isPermanent
+): Effect.Effect<A, KafkaError, R> => {
+  const after = (failures: number): typeof attempt =>
+    Effect.catch(attempt, (error) =>
+      isFinal(error)
+        ? Effect.fail(error)
+        : Effect.flatMap(beforeRetry(what, failures, error), () => after(failures + 1))
+    )
+  return after(1)
+}

@@ -5,8 +5,9 @@ import * as Effect from "effect/Effect"
 import * as Pull from "effect/Pull"
 import * as Scope from "effect/Scope"
 import { type Batching, oneByOne } from "./batching.ts"
+import { afterWait, type Call, type Calls } from "./calls.ts"
 import type { Definition } from "./definition.ts"
-import type { Messages, Run } from "./source.ts"
+import type { Messages, Run, Source } from "./source.ts"
 
 /** Calls `use` for each pull until the run ends, which gives true, or until `use` gives false. */
 export const forEachPull = <E, R>(
@@ -24,37 +25,58 @@ export const forEachPull = <E, R>(
     const loop = Effect.whileLoop({
       while: () => hasEnded === undefined,
       body: () => next,
-      step: (goOn) => void (goOn === false && (hasEnded = false))
+      step: (goOn) => {
+        if (goOn === false) hasEnded = false
+      }
     })
     return Effect.map(loop, () => hasEnded!)
   })
 
-export const eachMessage = <E, R>(
-  f: (message: Message) => Effect.Effect<unknown, E, R | Scope.Scope>
-): Definition<E, R> => ({
+/** Calls `use` for each batch, after `before`. */
+export const forEachBatch = <E, R, E2, R2>(
+  source: Source,
+  batching: Batching,
+  before: Call<Messages, E, R> | undefined,
+  use: (messages: Messages) => Effect.Effect<boolean | void, E2, R2>
+): Effect.Effect<boolean, E | E2, R | R2> =>
+  forEachPull(source.run(batching), (messages) =>
+    afterWait<unknown, E, R, boolean | void, E2, R2>(source, messages[0].offset, before?.([...messages]), () =>
+      use(messages)
+    )
+  )
+
+export const eachMessage = <E, R>({ before, f, recover }: Calls<Message, E, R>): Definition<E, R> => ({
   consumeClaim: (_, source) => {
     const run = source.run(oneByOne)
     return forEachPull(run, ([first]) => {
       let message: Message | undefined = first
+      let hasStarted = before === undefined
+      const start = () => ((hasStarted = true), f(message!))
+      const call =
+        before === undefined
+          ? () => f(message!)
+          : () => ((hasStarted = false), afterWait(source, message!.offset, before(message!), start))
       // Calls share a Scope until one of them adds to it, so that only that call pays for having its own.
       const calls = Effect.scopedWith((scope) =>
         Effect.whileLoop({
           while: () => message !== undefined && scope.state._tag === "Empty",
-          body: () => f(message!),
-          step: () => void (scope.state._tag === "Empty" && (message = run.advance(message!)))
+          body: call as () => Effect.Effect<unknown, E, R | Scope.Scope>,
+          step: () => {
+            if (scope.state._tag === "Empty") message = hasStarted ? run.advance(message!) : undefined
+          }
         }).pipe(Scope.provide(scope))
       )
-      return Effect.map(calls, () => message && source.finish(message.offset + 1))
+      const recovered = recover
+        ? Effect.catchCause(calls, (cause) => (hasStarted ? recover(message!, cause) : Effect.failCause(cause)))
+        : calls
+      return Effect.map(recovered, () => message && source.finish(message.offset + 1))
     })
   }
 })
 
-export const eachBatch = <E, R>(
-  f: (messages: Messages) => Effect.Effect<unknown, E, R | Scope.Scope>,
-  batching: Batching
-): Definition<E, R> => ({
+export const eachBatch = <E, R>({ before, f }: Calls<Messages, E, R>, batching: Batching): Definition<E, R> => ({
   consumeClaim: (_, source) =>
-    forEachPull(source.run(batching), (messages) => {
+    forEachBatch(source, batching, before, (messages) => {
       // Taken first, in case `f` sorts or empties the array.
       const next = messages.at(-1)!.offset + 1
       return Effect.map(Effect.scoped(f(messages)), () => source.finish(next))

@@ -1,7 +1,7 @@
 /** `eachMessage` with calls that overlap. */
 import type { Message } from "@effect-sarama/core/Message"
 import * as Partition from "@effect-sarama/core/Partition"
-import type * as Cause from "effect/Cause"
+import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
@@ -14,9 +14,10 @@ import * as Scope from "effect/Scope"
 import { stopAll } from "../fibers.ts"
 import { millisOf } from "../time.ts"
 import { oneByOne } from "./batching.ts"
+import { afterWait, type Calls } from "./calls.ts"
 import type { Definition } from "./definition.ts"
 import * as FinishedAhead from "./finishedAhead.ts"
-import { forEachPull } from "./inOrder.ts"
+import { eachMessage, forEachPull } from "./inOrder.ts"
 import type { Pooling } from "./pooling.ts"
 import { type Contender, Slots } from "./slots.ts"
 import type { OpenSession, Source, Watch } from "./source.ts"
@@ -25,14 +26,16 @@ import { type Ticket, Tracker } from "./tracker.ts"
 // For the whole member: messages that wait for their key are outside `maxBufferBytes`.
 const maxQueuedBytes = 32 * 2 ** 20
 
-type Call<E, R> = (message: Message) => Effect.Effect<unknown, E, R | Scope.Scope>
-
-export const pooled = <E, R>(f: Call<E, R>, pooling: Pooling): Definition<E, R> => {
+/** Makes the definitions of `eachMessage`; those from one result share its limit on concurrent calls. */
+export const eachMessageWith = (
+  pooling: Pooling | undefined
+): (<E, R>(calls: Calls<Message, E, R>) => Definition<E, R>) => {
+  if (pooling === undefined) return eachMessage
   const slots = new Slots(pooling.concurrency)
-  return {
+  return <E, R>(calls: Calls<Message, E, R>) => ({
     consumeClaim: (open, source) =>
-      Effect.flatMap(Effect.context<R>(), (context) => new Pool(f, pooling, slots, source, context).run(open))
-  }
+      Effect.flatMap(Effect.context<R>(), (context) => new Pool(calls, pooling, slots, source, context).run(open))
+  })
 }
 
 interface Job {
@@ -47,7 +50,7 @@ const bytesOf = ({ key, value }: Message): number => (key?.length ?? 0) + (value
 
 /** One claim's calls. It pulls only when it has nothing to start, so all that it queues waits for its key. */
 class Pool<E, R> implements Contender {
-  private readonly f: Call<E, R>
+  private readonly user: Calls<Message, E, R>
   private readonly pooling: Pooling
   private readonly slots: Slots
   private readonly source: Source
@@ -72,8 +75,8 @@ class Pool<E, R> implements Contender {
   private cutOff = Infinity
   private drainEndsAt = Infinity
 
-  constructor(f: Call<E, R>, pooling: Pooling, slots: Slots, source: Source, context: Context.Context<R>) {
-    this.f = f
+  constructor(user: Calls<Message, E, R>, pooling: Pooling, slots: Slots, source: Source, context: Context.Context<R>) {
+    this.user = user
     this.pooling = pooling
     this.slots = slots
     this.source = source
@@ -89,7 +92,7 @@ class Pool<E, R> implements Contender {
     return this.calls.size
   }
 
-  run({ drainTimeoutMs, session }: OpenSession): Effect.Effect<void, E, Scope.Scope> {
+  run({ drainTimeoutMs, session }: OpenSession): Effect.Effect<void, E, R | Scope.Scope> {
     return Effect.gen({ self: this }, function* () {
       this.slots.contenders++
       yield* Effect.addFinalizer(() => Effect.sync(() => this.slots.contenders--))
@@ -98,7 +101,12 @@ class Pool<E, R> implements Contender {
       // After a failure the other calls may still finish and be marked, until the drain is interrupted.
       yield* Effect.addFinalizer(() => Effect.interruptible(this.isIdle.await))
 
-      const feeder = yield* Effect.forkChild(forEachPull(this.source.run(oneByOne), ([message]) => this.add(message)))
+      const feeder = yield* forEachPull(this.source.run(oneByOne), ([message]) => this.admit(message)).pipe(
+        Effect.catchCause((cause) =>
+          Cause.hasInterruptsOnly(cause) ? Effect.void : Effect.sync(() => this.onFailure(this.tracker.end, cause))
+        ),
+        Effect.forkChild
+      )
       // Half of the drain is left for the calls that are running by then.
       const stopStarting = Effect.delay(
         Effect.sync(() => this.cut(-1)),
@@ -128,10 +136,15 @@ class Pool<E, R> implements Contender {
       hasRun = true
       this.queuedBytes -= bytesOf(message)
       this.highestStarted = Math.max(this.highestStarted, message.offset)
-      const call = Effect.suspend(() => this.f(message))
+      const { f, recover } = this.user
+      const call = Effect.suspend(() => f(message))
       const close = (exit: Exit.Exit<unknown, E>) =>
         scope.state._tag === "Empty" ? undefined : Scope.closeUnsafe(scope, exit)
-      return this.watch(message.offset, Effect.onExitPrimitive(call, close))
+      const closed = Effect.onExitPrimitive(call, close)
+      return this.watch(
+        message.offset,
+        recover ? Effect.catchCause(closed, (cause) => recover(message, cause)) : closed
+      )
     })
     // The claim paces what it hands over. Any other call waits a turn, or a key's whole queue could run in this one.
     const isPaced = job === this.arriving
@@ -149,7 +162,7 @@ class Pool<E, R> implements Contender {
       this.calls.delete(call)
       this.slots.release()
       if (scope.state._tag === "Empty") this.spareScopes.push(spare)
-      if (Exit.isFailure(exit)) this.onFailure(job, exit.cause)
+      if (Exit.isFailure(exit)) this.onFailure(message.offset, exit.cause)
       else if (hasRun) this.onSuccess(job)
       else if (message.offset < this.cutOff) MutableList.prepend(this.startable, job)
       this.update()
@@ -170,15 +183,21 @@ class Pool<E, R> implements Contender {
     return { scope, context: Context.add(this.context, Scope.Scope, scope) }
   }
 
-  private add(message: Message): Effect.Effect<void> {
+  private admit(message: Message): Effect.Effect<void, E, R> {
     if (this.cutOff !== Infinity) return Effect.never
     const { offset } = message
-    const { inherited, tracker } = this
-    const ticket = tracker.add(offset)
+    const { inherited, source, user } = this
     if (inherited?.offsets.delete(offset) && this.leaderEpochOf(offset) <= inherited.leaderEpoch) {
-      this.finish(ticket)
+      this.finish(this.tracker.add(offset))
       return Effect.void
     }
+    if (user.before === undefined) return this.add(message)
+    return afterWait<unknown, E, R, void, never, never>(source, offset, user.before(message), () => this.add(message))
+  }
+
+  private add(message: Message): Effect.Effect<void> {
+    if (this.cutOff !== Infinity) return Effect.never
+    const ticket = this.tracker.add(message.offset)
     // Latin-1 maps each byte to one character, so keys are equal exactly when their bytes are.
     const key = this.pooling.byKey ? message.key?.toString("latin1") : undefined
     const job: Job = { message, ticket, key, successor: undefined }
@@ -205,10 +224,10 @@ class Pool<E, R> implements Contender {
     else if (successor.message.offset < this.cutOff) MutableList.append(this.startable, successor)
   }
 
-  private onFailure(job: Job, cause: Cause.Cause<E>): void {
+  private onFailure(offset: number, cause: Cause.Cause<E>): void {
     // In this order, or a pool that is draining would look idle, and end well.
     Deferred.doneUnsafe(this.failed, Effect.failCause(cause))
-    this.cut(job.message.offset)
+    this.cut(offset)
   }
 
   private cut(offset: number): void {

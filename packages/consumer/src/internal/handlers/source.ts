@@ -44,6 +44,8 @@ export interface Source extends TopicPartition {
   placeAt(next: number): Place
   /** From here on `stallTimeout`, `status` and the handling time go by watched calls, and not by pulls and marks. */
   watchCalls(): Watch
+  /** Runs a wait that is no stall, ahead of the call for an offset. False if the session has ended meanwhile. */
+  waitFor<E, R>(offset: number, wait: Effect.Effect<unknown, E, R>): Effect.Effect<boolean, E, R>
   /** Says that the work at the mark has failed and is tried again, which counts as no progress until the mark moves. */
   retrying(error: KafkaError): void
 }

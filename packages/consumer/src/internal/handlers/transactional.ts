@@ -8,8 +8,9 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { beforeRetry, persist } from "../retry.ts"
 import type { Batching } from "./batching.ts"
+import type { Call } from "./calls.ts"
 import type { Definition } from "./definition.ts"
-import { forEachPull } from "./inOrder.ts"
+import { forEachBatch } from "./inOrder.ts"
 import type { Messages, OpenSession, Source } from "./source.ts"
 import { makeTransactor, overrunOf } from "./transactor.ts"
 
@@ -17,11 +18,16 @@ type Failure = KafkaError.KafkaError
 
 const isTransient = (error: unknown): boolean => KafkaError.isKafkaError(error) && error.isRetryable
 
-export const transactional = Effect.fnUntraced(function* <E, R>(
+export const transactional = Effect.fnUntraced(function* <E, R, R2>(
   f: (messages: Messages, producer: Producer.Service) => Effect.Effect<unknown, E, R>,
+  before: Call<Messages, E, R2> | undefined,
   batching: Batching,
   options: Producer.Options
-): Effect.fn.Return<Definition<E, Exclude<Exclude<R, Scope.Scope>, Producer.Producer>>, Failure, Kafka | Scope.Scope> {
+): Effect.fn.Return<
+  Definition<E, Exclude<Exclude<R, Scope.Scope>, Producer.Producer> | R2>,
+  Failure,
+  Kafka | Scope.Scope
+> {
   const transact = yield* makeTransactor(options)
   const admin = yield* Kafka.use((kafka) => kafka.admin)
 
@@ -72,7 +78,7 @@ export const transactional = Effect.fnUntraced(function* <E, R>(
       source.finish(next)
     })
 
-    while (!(yield* forEachPull(source.run(batching), apply)));
+    while (!(yield* forEachBatch(source, batching, before, apply)));
   })
 
   return { isTransactional: true, consumeClaim }

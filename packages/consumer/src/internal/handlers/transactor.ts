@@ -1,5 +1,6 @@
 /** The producer of `Handler.transactional`, which is replaced when the broker has fenced it for a timed-out transaction. */
 import * as Check from "@effect-sarama/core/internal/shared/check"
+import { defaultTransactionTimeout } from "@effect-sarama/core/internal/shared/sendOffsets"
 import { Kafka } from "@effect-sarama/core/Kafka"
 import * as KafkaError from "@effect-sarama/core/KafkaError"
 import * as Producer from "@effect-sarama/core/Producer"
@@ -28,7 +29,7 @@ export const makeTransactor = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Transact, Failure, Kafka | Scope.Scope> {
   const connect = Effect.provideService(Producer.make(options), Kafka, yield* Kafka)
   const current = yield* ScopedRef.fromAcquire(connect)
-  const timeout = options.transactionTimeout ?? Producer.defaultTransactionTimeout
+  const timeout = options.transactionTimeout ?? defaultTransactionTimeout
   const timeoutMs = Check.millis("transactionTimeout", timeout, 0)
   const scope = yield* Effect.scope
   const turn = Semaphore.makeUnsafe(1)

@@ -49,6 +49,7 @@ export const consume = <E, R>(options: {
       yield* Effect.retry(admin.requireTopics(topics), { ...startRetries, while: (error) => error.isRetryable })
     }
     const definition = (yield* options.build) as Definition
+    yield* definition.checkMember?.({ groupId, topics, admin }) ?? Effect.void
     let hasMember = false
     yield* Effect.addFinalizer(() => Effect.sync(() => hasMember && emit({ _tag: "Left" })))
     const member = yield* kafka.member({ groupId, instanceId, topics, protocol, rebalanceTimeoutMs })

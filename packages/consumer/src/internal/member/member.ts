@@ -13,6 +13,7 @@ import * as Scheduler from "effect/Scheduler"
 import type * as Scope from "effect/Scope"
 import type { GroupEvent } from "../../GroupEvent.ts"
 import type { ClaimStatus, MemberState } from "../../Status.ts"
+import { definitionFor } from "../handlers/byTopic.ts"
 import type { Definition } from "../handlers/definition.ts"
 import { Budget } from "../partition/budget.ts"
 import { type Host as ClaimHost, LiveClaim } from "../partition/claim.ts"
@@ -75,7 +76,7 @@ export class LiveMember {
   constructor(settings: Settings, clients: Clients, caller: Caller, mailbox: LiveMember["mailbox"]) {
     const { admin, member, reader } = clients
     const { context, definition, emit, isPaused, meters, observe } = caller
-    const { cleanupTimeoutMs, drainTimeoutMs, groupId, initialOffset, maxBatchSize, outOfRange } = settings
+    const { cleanupTimeoutMs, drainTimeoutMs, groupId, maxBatchSize, outOfRange } = settings
     this.settings = settings
     this.clients = clients
     this.caller = caller
@@ -86,6 +87,7 @@ export class LiveMember {
     const owned = (): Iterable<Offsets> => this.owned.values()
     const committer = new Committer({ member, admin, timeoutMs: settings.commitTimeoutMs, owned, emit, onRefused })
     const { isolation } = settings.reader
+    const initialOffset = (topic: string) => definitionFor(definition, topic).initialOffset ?? settings.initialOffset
     const locator = makeLocator({ groupId, initialOffset, outOfRange, isolation, admin, member, committer, emit })
     this.group = { groupId, membership: member.membership, committer, locator, emit, observe, onRefused }
 
@@ -230,7 +232,8 @@ export class LiveMember {
   }
 
   private gain(of: TopicPartition, gained: Array<Offsets>): Offsets {
-    const offsets = new Offsets(of, this.caller.definition.isTransactional === true, this.clients.member.progress)
+    const { isTransactional = false } = definitionFor(this.caller.definition, of.topic)
+    const offsets = new Offsets(of, isTransactional, this.clients.member.progress)
     this.owned.set(Partition.label(of), offsets)
     gained.push(offsets)
     return offsets
@@ -246,7 +249,8 @@ export class LiveMember {
   }
 
   private start(id: number, owned: ReadonlyArray<Offsets>): void {
-    const session = new LiveSession(id, owned, this.caller.definition, this.group, this.sessionHost)
+    const definition = definitionFor(this.caller.definition, owned[0]?.topic ?? "")
+    const session = new LiveSession(id, owned, definition, this.group, this.sessionHost)
     this.sessions.set(id, session)
     this.background(session.run).addObserver(() => {
       session.claims.forEach(this.caller.meters.update)

@@ -9,11 +9,11 @@ import type { Offsets } from "../partition/offsets.ts"
 const boundaries = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300]
 const states = ["joining", "running", "rebalancing", "disconnected", "stopping", "stopped", "failed"] as const
 
-/** A member's metrics. Only lag is by partition, and its series goes when the partition does. */
+/** A member's metrics. Only lag and waits are by partition, and their series go when the partition does. */
 export interface Meters {
   /** Counts the first `count` of the messages, and updates the claim. */
   readonly handled: (claim: LiveClaim, messages: ReadonlyArray<Message>, count: number) => void
-  /** Updates a claim's lag and handling time. */
+  /** Updates a claim's lag, wait and handling time. */
   readonly update: (claim: LiveClaim) => void
   readonly event: (event: GroupEvent) => void
   /** A member that is `"idle"` counts in no state. */
@@ -44,17 +44,24 @@ export const makeMeters = (group: string, context: Context.Context<never>): Mete
   const members = states.map((state) => [state, gauge("state", "Members in this state", { state })] as const)
   const byTopic = new Map<string, Record<"messages" | "bytes", Metric.Counter<number>>>()
   const lags = new Map<Offsets, Metric.Gauge<number>>()
+  const waits = new Map<Offsets, Metric.Gauge<number>>()
   // An outage that gets the member evicted must not hide its lag, so those series stay until it is back or has left.
   const lost: Array<Metric.Gauge<number>> = []
   let current: MemberState = "idle"
 
-  const update: Meters["update"] = ({ activity, isClosed, lag, offsets, partition, topic }) => {
+  const update: Meters["update"] = (claim) => {
+    const { activity, isClosed, lag, offsets, partition, topic } = claim
     const mean = activity.takeMeanMillis()
     if (mean !== undefined) handling.updateUnsafe(mean / 1000, context)
     if (isClosed) return
-    const make = () =>
-      gauge("lag", "Offsets from the mark to the end of the log", { topic, partition: String(partition) })
-    lags.getOrInsertComputed(offsets, make).updateUnsafe(lag ?? NaN, context)
+    const set = (series: typeof lags, name: string, description: string, value: number): void =>
+      series
+        .getOrInsertComputed(offsets, () => gauge(name, description, { topic, partition: String(partition) }))
+        .updateUnsafe(value, context)
+    set(lags, "lag", "Offsets from the mark to the end of the log", lag ?? NaN)
+    if (!activity.hasWaited && !waits.has(offsets)) return
+    const waitedMs = activity.waiting === undefined ? 0 : claim.status.held!.forMillis
+    set(waits, "waiting_seconds", "How long the next message has waited in before", waitedMs / 1000)
   }
 
   return {
@@ -89,9 +96,11 @@ export const makeMeters = (group: string, context: Context.Context<never>): Mete
       current = next
     },
     forget: (offsets) => {
-      const gauge = lags.get(offsets)
-      if (gauge !== undefined) Metric.removeUnsafe(gauge, context)
-      lags.delete(offsets)
+      for (const series of [lags, waits]) {
+        const gauge = series.get(offsets)
+        if (gauge !== undefined) Metric.removeUnsafe(gauge, context)
+        series.delete(offsets)
+      }
     }
   }
 }

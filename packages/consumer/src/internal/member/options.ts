@@ -1,6 +1,6 @@
 import type { Isolation } from "@effect-sarama/core/Message"
 import type * as Duration from "effect/Duration"
-import type { OffsetPolicy } from "../partition/locator.ts"
+import type { OffsetPolicy } from "../partition/fetchSettings.ts"
 
 /** Topic names, as a list or separated by commas, or a pattern that also takes topics created later. */
 export type Topics = ReadonlyArray<string> | string | RegExp

@@ -1,32 +1,26 @@
 import * as Check from "@effect-sarama/core/internal/shared/check"
-import type { Protocol, ReaderOptions } from "@effect-sarama/core/Port"
-import type { OffsetPolicy } from "../partition/locator.ts"
+import type { Protocol } from "@effect-sarama/core/Port"
+import { type FetchSettings, fetchSettingsOf, type OffsetPolicy, policyOf } from "../partition/fetchSettings.ts"
 import type { Options, Topics } from "./options.ts"
 
 /** A group's options after validation, with the defaults filled in. */
-export interface Settings {
+export interface Settings extends FetchSettings {
   readonly groupId: string
   readonly instanceId: string | undefined
   readonly protocol: Protocol
   readonly initialOffset: OffsetPolicy
-  readonly outOfRange: OffsetPolicy
   readonly autoCommitMs: number | undefined
   readonly drainTimeoutMs: number
   readonly cleanupTimeoutMs: number
   readonly commitTimeoutMs: number
   readonly stallTimeoutMs: number
   readonly rebalanceTimeoutMs: number
-  /** What the claims may buffer, after the Reader's part. */
-  readonly bufferBytes: number
   readonly maxBatchSize: number
-  readonly reader: ReaderOptions
 }
 
 const second = 1000
 const minute = 60 * second
 const hour = 60 * minute
-const mebibyte = 2 ** 20
-const policies = ["earliest", "latest", "fail"] as const
 
 const optionNames: ReadonlyArray<keyof Options> = [
   "groupId",
@@ -84,15 +78,12 @@ export const settingsOf = (options: Options): Settings => {
   const cleanupTimeoutMs = Check.millis("cleanupTimeout", options.cleanupTimeout ?? 10 * second, 1, hour)
   const commitTimeoutMs = Check.millis("commitTimeout", options.commitTimeout ?? 20 * second, 1, hour)
   const stallTimeoutMs = Check.millis("stallTimeout", options.stallTimeout ?? 5 * minute, 1, Infinity)
-  const maxBufferBytes = Check.integer("maxBufferBytes", options.maxBufferBytes ?? 64 * mebibyte, 1024)
-  const readerBytes = Math.floor(maxBufferBytes / 4)
   const longestEndMs = drainTimeoutMs + 2 * cleanupTimeoutMs + commitTimeoutMs
   return {
     groupId,
     instanceId: options.instanceId === undefined ? undefined : instanceIdOf(options.instanceId),
     protocol,
-    initialOffset: Check.oneOf("initialOffset", options.initialOffset ?? "earliest", policies),
-    outOfRange: Check.oneOf("outOfRange", options.outOfRange ?? "fail", policies),
+    initialOffset: policyOf("initialOffset", options.initialOffset ?? "earliest"),
     autoCommitMs:
       options.autoCommit === false ? undefined : Check.millis("autoCommit", options.autoCommit ?? second, 1),
     drainTimeoutMs,
@@ -105,23 +96,8 @@ export const settingsOf = (options: Options): Settings => {
       Math.min(stallTimeoutMs, 5 * minute),
       protocol.name === "classic" ? protocol.sessionTimeoutMs : 0
     ),
-    bufferBytes: maxBufferBytes - readerBytes,
     maxBatchSize: Check.integer("maxBatchSize", options.maxBatchSize ?? 500, 1),
-    reader: {
-      isolation: Check.oneOf("isolation", options.isolation ?? "read_committed", [
-        "read_committed",
-        "read_uncommitted"
-      ]),
-      maxWaitMs: Check.millis("maxWait", options.maxWait ?? 500, 1, 30 * second),
-      minBytes: Check.integer("minBytes", options.minBytes ?? 1, 1, 64 * mebibyte),
-      partitionFetchBytes: Check.integer(
-        "partitionFetchBytes",
-        options.partitionFetchBytes ?? mebibyte,
-        1,
-        512 * mebibyte
-      ),
-      maxBufferBytes: readerBytes
-    }
+    ...fetchSettingsOf(options)
   }
 }
 
@@ -132,16 +108,8 @@ const instanceIdOf = (value: string): string => {
 }
 
 export const topicsOf = (topics: Topics): ReadonlyArray<string> | RegExp => {
-  if (topics instanceof RegExp) {
-    if (/[vy]/.test(topics.flags)) throw Check.expected("topics", "a pattern without the flags v and y", topics)
-    // The other flags change nothing for a topic name, but `g` would make `test` depend on its last call.
-    return new RegExp(topics.source, topics.ignoreCase ? "i" : "")
-  }
-  const list: unknown = typeof topics === "string" ? topics.split(",") : topics
-  if (!Array.isArray(list)) throw Check.expected("topics", "a list of topic names, or a RegExp", topics)
-  const names = list
-    .filter((name) => typeof name !== "string" || name.trim() !== "")
-    .map((name) => Check.topic("topics", name))
-  if (names.length === 0) throw Check.invalid("topics", "must name at least one topic")
-  return [...new Set(names)]
+  if (!(topics instanceof RegExp)) return Check.topics("topics", topics, "a list of topic names, or a RegExp")
+  if (/[vy]/.test(topics.flags)) throw Check.expected("topics", "a pattern without the flags v and y", topics)
+  // The other flags change nothing for a topic name, but `g` would make `test` depend on its last call.
+  return new RegExp(topics.source, topics.ignoreCase ? "i" : "")
 }

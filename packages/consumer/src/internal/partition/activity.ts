@@ -16,6 +16,9 @@ export interface Work {
 export class Activity {
   /** A pull is waiting for the SDK, so the handler is not to blame. */
   isPulling = false
+  /** The message that `before` holds back, which is no stall. */
+  waiting: Work | undefined
+  hasWaited = false
   // These two are set at every message. A field that has ever held `undefined` would box each new time.
   progressAt = NaN
   private handedAt = NaN
@@ -75,6 +78,20 @@ export class Activity {
     this.retry = { offset: this.offsets.mark, since, error }
   }
 
+  onWait(offset: number): void {
+    this.waiting = { offset, since: millisOf(this.clock) }
+    this.hasWaited = true
+  }
+
+  onWaited(hasFailed: boolean): void {
+    const { offset, since } = this.waiting!
+    const now = millisOf(this.clock)
+    this.waiting = undefined
+    this.handedAt = this.progressAt = now
+    this.retry &&= { ...this.retry, since: this.retry.since + now - since }
+    if (hasFailed) this.failedOffset = offset
+  }
+
   watchCalls(): Watch {
     const calls = (this.calls ??= new Set())
     return (offset, work) =>
@@ -94,9 +111,9 @@ export class Activity {
 
   /** The work that counts towards `stallTimeout`. A pause excuses what has not started, and no call that runs. */
   oldestWork(isPaused: boolean, hasBuffered: boolean): Work | undefined {
-    if (!isPaused && this.error !== undefined) return this.retry
+    if (!isPaused && this.waiting === undefined && this.error !== undefined) return this.retry
     if (this.calls !== undefined) return this.calls.values().next().value
-    if (this.isPulling) return undefined
+    if (this.isPulling || this.waiting !== undefined) return undefined
     const { mark, position } = this.offsets
     const since = this.progressAt
     if (position > mark) return { offset: this.blamedOffset, since }

@@ -4,16 +4,21 @@ import * as Partition from "@effect-sarama/core/Partition"
 import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Batch, Place, Reader } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
-import type * as Context from "effect/Context"
+import * as Clock from "effect/Clock"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as MutableList from "effect/MutableList"
 import * as Option from "effect/Option"
 import { beforeRetry } from "../retry.ts"
 import { Task } from "../task.ts"
+import { millisOf } from "../time.ts"
 import type { Budget } from "./budget.ts"
 
 type Failure = KafkaError.KafkaError
+
+// A Reader reports a slow answer about once a second.
+const slowMs = 3000
 
 /**
  * A batch, with the part of its range that is new. It is no literal, since after one backlog V8 would make all those in
@@ -50,7 +55,7 @@ export interface Owner {
   readonly fail: (cause: Cause.Cause<unknown>) => void
 }
 
-/** A claim's fetched batches. It drops repeats, and tells its read how much room it has. */
+/** A partition's fetched batches. It drops repeats, and tells its read how much room it has. */
 export class FetchBuffer {
   /** The end of the log as last seen. */
   highWaterMark: number | undefined
@@ -61,6 +66,10 @@ export class FetchBuffer {
   /** Entries that wait, and those taken but not yet freed. */
   bytes = 0
   isFull = false
+  /** Whether the last batch reached the end of the log. */
+  hasReachedEnd = false
+  /** Where the next fetch starts. */
+  place: Place
   readonly of: TopicPartition
   private readonly fetching: Fetching
   private readonly owner: Owner
@@ -68,8 +77,8 @@ export class FetchBuffer {
   private readonly demand = new Demand(0)
   private readonly task: Task
   private last: Entry | undefined
-  private place: Place
   private isWanted = false
+  private slowUntil = -Infinity
   private outage: Failure | undefined
   private outOfRange: Failure | undefined
   private failures = 0
@@ -84,7 +93,12 @@ export class FetchBuffer {
 
   /** Whether batches keep `highWaterMark` up to date. */
   get isFetching(): boolean {
-    return this.isEndKnown && this.demand.room > 0 && this.error === undefined && this.outOfRange === undefined
+    return this.isEndKnown && this.demand.room > 0 && !this.isSlow && (this.error ?? this.outOfRange) === undefined
+  }
+
+  /** Whether answers take so long to arrive that the end of the log which they tell of is old. */
+  get isSlow(): boolean {
+    return this.slowUntil !== -Infinity && this.now() < this.slowUntil
   }
 
   /** Takes the answer of a look-up, or that there was none. */
@@ -130,6 +144,10 @@ export class FetchBuffer {
     this.reconcile()
   }
 
+  private now(): number {
+    return millisOf(Context.get(this.fetching.context, Clock.Clock))
+  }
+
   private setFull(isFull: boolean): void {
     if (isFull !== this.isFull) this.fetching.budget.fullBuffers += isFull ? 1 : -1
     this.isFull = isFull
@@ -168,7 +186,11 @@ export class FetchBuffer {
     const receiver = {
       demand: this.demand,
       deliver: (batch: Batch) => this.accept(batch),
-      onOutage: (error: Failure | undefined) => this.setOutage(error)
+      onOutage: (error: Failure | undefined) => this.setOutage(error),
+      onSlow: () => {
+        if (!this.isSlow) this.sawEnd(undefined)
+        this.slowUntil = this.now() + slowMs
+      }
     }
     this.task.read(this.fetching.reader, this.of, this.place, receiver, (cause) => {
       const error = Option.getOrUndefined(Cause.findErrorOption(cause))
@@ -189,7 +211,9 @@ export class FetchBuffer {
   private accept(batch: Batch): void {
     const from = this.place.offset
     this.failures = 0
-    this.sawEnd(batch.highWaterMark)
+    this.hasReachedEnd = batch.caughtUp
+    if (this.isSlow) this.highWaterMark = Math.max(this.highWaterMark ?? 0, batch.highWaterMark)
+    else this.sawEnd(batch.highWaterMark)
     this.setOutage(undefined)
     if (batch.from > from) {
       const message = `The Reader skipped offsets ${from} to ${batch.from - 1} of ${Partition.label(this.of)}. Nothing after them was handed over.`

@@ -4,6 +4,7 @@ import type { TopicPartition } from "@effect-sarama/core/Partition"
 import type { Io, Place } from "@effect-sarama/core/Port"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import type * as Pull from "effect/Pull"
 import type { ClaimStatus } from "../../Status.ts"
 import type { Batching } from "../handlers/batching.ts"
@@ -111,7 +112,10 @@ export class LiveClaim implements Source {
     const { buffer, lag, offsets, partition, topic, work } = this
     const { committed, mark, position } = offsets
     const isBusy = work !== undefined || this.cursor.hasBuffered || (position > mark && !this.activity.isPulling)
-    const state = buffer.error !== undefined ? "disconnected" : this.isPaused ? "paused" : isBusy ? "working" : "idle"
+    const { waiting } = this.activity
+    const activity = waiting !== undefined ? "waiting" : isBusy ? "working" : "idle"
+    const state = buffer.error !== undefined ? "disconnected" : this.isPaused ? "paused" : activity
+    const held = waiting ?? work
     return {
       topic,
       partition,
@@ -122,7 +126,7 @@ export class LiveClaim implements Source {
       highWaterMark: lag === undefined ? undefined : mark + lag,
       lag,
       bufferedBytes: buffer.bytes,
-      held: work && { offset: work.offset, forMillis: millisOf(this.host.pacer.clock) - work.since },
+      held: held && { offset: held.offset, forMillis: millisOf(this.host.pacer.clock) - held.since },
       error: buffer.error ?? this.activity.error
     }
   }
@@ -176,6 +180,30 @@ export class LiveClaim implements Source {
     return this.activity.watchCalls()
   }
 
+  waitFor<E, R>(offset: number, wait: Effect.Effect<unknown, E, R>): Effect.Effect<boolean, E, R> {
+    // A pause that came meanwhile holds the call back too.
+    const unpaused = Effect.as(
+      Effect.andThen(
+        wait,
+        this.until(() => !this.isPaused)
+      ),
+      true
+    )
+    const ended = Effect.as(
+      this.until(() => this.isClosed),
+      false
+    )
+    return Effect.suspend(() => {
+      this.activity.onWait(offset)
+      return Effect.onExitPrimitive(Effect.raceFirst(unpaused, ended), (exit) => {
+        this.activity.onWaited(Exit.isFailure(exit))
+        // Nothing after a message that was left may be handed over.
+        if (Exit.isSuccess(exit) && !exit.value) this.cursor.close(false)
+        return undefined
+      })
+    })
+  }
+
   retrying(error: KafkaError): void {
     this.activity.onRetry(error)
   }
@@ -203,6 +231,10 @@ export class LiveClaim implements Source {
   failMember(error: unknown): void {
     this.host.fail(Cause.fail(error))
     this.close(false)
+  }
+
+  private until(holds: () => boolean): Effect.Effect<void> {
+    return Effect.suspend(() => (holds() ? Effect.void : Effect.andThen(this.changes.next(), this.until(holds))))
   }
 
   private takeMark(next: number, until: number, metadata: string | undefined): boolean {

@@ -8,10 +8,8 @@ import * as Effect from "effect/Effect"
 import type { GroupEvent } from "../../GroupEvent.ts"
 import { isPermanent, persist } from "../retry.ts"
 import type { Committer } from "./committer.ts"
+import type { OffsetPolicy } from "./fetchSettings.ts"
 import { noOffset, type Offsets } from "./offsets.ts"
-
-/** Where to read when there is no usable offset. */
-export type OffsetPolicy = "earliest" | "latest" | "fail"
 
 /** Turns committed offsets, positions and policies into the places that Readers see. */
 export interface Locator {
@@ -25,7 +23,7 @@ export interface Locator {
 
 export interface Options {
   readonly groupId: string
-  readonly initialOffset: OffsetPolicy
+  readonly initialOffset: (topic: string) => OffsetPolicy
   readonly outOfRange: OffsetPolicy
   readonly isolation: Isolation
   readonly admin: Admin
@@ -73,18 +71,17 @@ export const makeLocator = (options: Options): Locator => {
       partitions.forEach((offsets, index) => offsets.found(starts[index]!.offset))
     )
 
-  const startFresh = (fresh: ReadonlyArray<Offsets>): Io<void> => {
-    if (initialOffset === "fail") return Effect.sync(() => fresh.forEach((offsets) => offsets.found(noOffset)))
-    if (initialOffset === "earliest") return separately(fresh, startEarliest)
-    return tryAll(
-      Array.from(
-        Map.groupBy(fresh, ({ topic }) => topic),
-        ([topic, ofTopic]) =>
-          Effect.flatMap(committer.exclusively(commitEnds(topic)), (commits) =>
-            separately(startAt(commits, ofTopic), startEarliest)
-          )
-      )
+  const startFresh = (all: ReadonlyArray<Offsets>): Io<void> => {
+    const { earliest = [], fail = [], latest = [] } = Object.groupBy(all, ({ topic }) => initialOffset(topic))
+    for (const offsets of fail) offsets.found(noOffset)
+    const atEnds = Array.from(
+      Map.groupBy(latest, ({ topic }) => topic),
+      ([topic, ofTopic]) =>
+        Effect.flatMap(committer.exclusively(commitEnds(topic)), (commits) =>
+          separately(startAt(commits, ofTopic), startEarliest)
+        )
     )
+    return tryAll([separately(earliest, startEarliest), ...atEnds])
   }
 
   const lookUp = (partitions: ReadonlyArray<Offsets>): Io<void> =>

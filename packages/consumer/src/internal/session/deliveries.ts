@@ -5,6 +5,7 @@ import type { Message } from "@effect-sarama/core/Message"
 // oxlint-disable-next-line typescript/no-extraneous-class
 class On {
   constructor(message: Message) {
+    // oxlint-disable-next-line typescript/no-unsafe-class-instance-assignment
     return message
   }
 }

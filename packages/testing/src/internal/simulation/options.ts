@@ -43,6 +43,8 @@ type ForAll<Options> = Options extends unknown ? Omit<Partial<Options>, "instanc
 export interface Options<State, SharedServices, SharedNeeds, OwnServices, OwnNeeds, Needs = unknown, Checks = unknown> {
   /** Each topic with its number of partitions. The group reads those that have records. */
   readonly topics: Readonly<Record<string, number>>
+  /** Further topics that the group reads, such as the retry topics that its handler writes. */
+  readonly subscribe?: ReadonlyArray<string> | undefined
   /** They arrive in this order while the faults strike; `topic` may be left out where there is only one. */
   readonly records: Iterable<TestRecord & { readonly topic?: string | undefined }>
   /** Makes what outlives a crash, such as a Map that stands for a database, anew for each run. */

@@ -16,7 +16,7 @@ type AnyLayer = Layer.Layer<never, unknown>
 export interface Settings {
   readonly topics: ReadonlyMap<string, number>
   readonly records: ReadonlyArray<ProducerRecord>
-  /** The topics that the records name. */
+  /** The topics that the records name, and those of `subscribe`. */
   readonly subscribed: ReadonlyArray<string>
   readonly state: () => unknown
   readonly services: AnyLayer
@@ -44,6 +44,7 @@ export type AnyOptions = Options<unknown, never, unknown, never, unknown>
 
 const names: ReadonlyArray<keyof AnyOptions> = [
   "topics",
+  "subscribe",
   "records",
   "handler",
   "check",
@@ -113,10 +114,13 @@ export const settingsOf = (options: AnyOptions): Settings => {
   const topics = topicsOf(options.topics)
   const records = recordsOf(options.records, topics)
   const group = groupOf(options.group)
+  const further = Check.list("subscribe", options.subscribe ?? []).map((topic) => Check.topic("subscribe", topic))
+  const unknown = further.find((topic) => !topics.has(topic))
+  if (unknown !== undefined) throw Check.invalid("subscribe", `names ${unknown}, which is not among the topics`)
   return {
     topics,
     records,
-    subscribed: [...new Set(records.map(({ topic }) => topic))],
+    subscribed: [...new Set([...records.map(({ topic }) => topic), ...further])],
     state: functionOf("state", "a function that makes the state of one run", state),
     services: layerOf("services", options.services),
     memberLayer: layerOf("memberLayer", options.memberLayer),

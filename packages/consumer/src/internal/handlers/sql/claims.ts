@@ -3,26 +3,33 @@ import * as Partition from "@effect-sarama/core/Partition"
 import type { Place } from "@effect-sarama/core/Port"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import { millis } from "../../time.ts"
 import type { Batching } from "../batching.ts"
+import type { Call } from "../calls.ts"
 import type { Definition } from "../definition.ts"
-import { forEachPull } from "../inOrder.ts"
+import { forEachBatch } from "../inOrder.ts"
 import type { Messages, OpenSession, Source, Watch } from "../source.ts"
 import type { OffsetTable, TableError } from "./table.ts"
 
 /** What a session knows of its row. */
-interface Row {
+interface Row<S = unknown> {
   readonly groupId: string
   readonly source: Source
   readonly watch: Watch
   stored: number | undefined
+  /** The result of the last batch, for as long as the row is known to be as that batch left it. */
+  kept: Option.Option<S>
+  /** Whether that batch wrote the columns of a place, which a reset clears. */
+  hasPlace?: boolean
   /** While the claim waits for messages: completing it makes the claim read its row again. */
   onMoved: Deferred.Deferred<void> | undefined
 }
 
-export interface Options<E, R> {
-  readonly f: (messages: Messages) => Effect.Effect<unknown, E, R | Scope.Scope>
+export interface Options<E, R, S = unknown> {
+  readonly f: (messages: Messages, kept: Option.Option<S>) => Effect.Effect<S, E, R | Scope.Scope>
+  readonly before: Call<Messages, E, R> | undefined
   readonly table: OffsetTable
   readonly batching: Batching
   readonly idleMs: number
@@ -50,10 +57,10 @@ const watchResets = (table: OffsetTable, rows: ReadonlySet<Row>): Effect.Effect<
     // The next batch meets the same error, and has `retry` for it.
   }).pipe(Effect.ignore({ log: "Debug" }), Effect.forever)
 
-export const storedInSql = Effect.fnUntraced(function* <E, R>(
-  options: Options<E, R>
-): Effect.fn.Return<Definition<E | TableError, R, Row>, never, Scope.Scope> {
-  const { batching, f, idleMs, retrying, table } = options
+export const storedInSql = Effect.fnUntraced(function* <E, R, S>(
+  options: Options<E, R, S>
+): Effect.fn.Return<Definition<E | TableError, R, Row<S>>, never, Scope.Scope> {
+  const { batching, before, f, idleMs, retrying, table } = options
   const rows = new Set<Row>()
   yield* Effect.forkScoped(watchResets(table, rows))
 
@@ -61,6 +68,7 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
     const { groupId, source } = row
     const place = yield* retrying(table.read(groupId, source))
     row.stored = place?.offset
+    row.kept = Option.none()
     if (place === undefined) return
     const metadata = metadataOf(place.offset)
     // Retention may have deleted transaction markers past the stored offset, which must not pass for lost messages.
@@ -78,9 +86,11 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
   /** One transaction; false if the row is no longer where the claim left it. */
   const attempt = Effect.fnUntraced(function* <R2>(row: Row, to: Place, work: Effect.Effect<unknown, E, R2>) {
     const { groupId, source } = row
+    const hasPlace = Option.isSome(row.kept) && row.hasPlace === true
+    const from = row.stored === undefined ? undefined : { offset: row.stored, hasPlace }
     const startedAt = yield* millis
     // The row comes first, so that `f` never sees a batch that another owner has applied or is applying.
-    const body = Effect.raceFirst(table.compareAndSet(groupId, source, row.stored, to), warnOfLock(row)).pipe(
+    const body = Effect.raceFirst(table.compareAndSet(groupId, source, from, to), warnOfLock(row)).pipe(
       Effect.tap((won) => (won ? work : Effect.void))
     )
     return yield* Effect.catch(
@@ -110,18 +120,30 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
     return won
   })
 
-  const consumeClaim = Effect.fnUntraced(function* (open: OpenSession, source: Source, row: Row) {
+  const consumeClaim = Effect.fnUntraced(function* (open: OpenSession, source: Source, row: Row<S>) {
     const apply = (messages: Messages) => {
       const offset = messages.at(-1)!.offset + 1
-      const work = Effect.scoped(Effect.suspend(() => f([...messages])))
-      return Effect.tap(move(row, messages[0].offset, { ...source.placeAt(offset), offset }, work), (won) =>
-        Effect.sync(() => won && source.finish(offset, metadataOf(offset)))
-      )
+      let result: Option.Option<S> = Option.none()
+      const work = Effect.suspend(() => {
+        // `f` may change it in place, so it does not outlast a rollback.
+        const { kept } = row
+        row.kept = Option.none()
+        return Effect.map(Effect.scoped(f([...messages], kept)), (value) => (result = Option.some(value)))
+      })
+      const to = { ...source.placeAt(offset), offset }
+      return Effect.map(move(row, messages[0].offset, to, work), (won) => {
+        if (!won) return false
+        row.kept = result
+        row.hasPlace = (to.previous ?? to.topicId) !== undefined
+        source.finish(offset, metadataOf(offset))
+      })
     }
 
     while (true) {
       const moved = (row.onMoved = Deferred.makeUnsafe<void>())
-      if (yield* Effect.raceFirst(forEachPull(source.run(batching), apply), Effect.as(Deferred.await(moved), false)))
+      if (
+        yield* Effect.raceFirst(forEachBatch(source, batching, before, apply), Effect.as(Deferred.await(moved), false))
+      )
         return
       row.onMoved = undefined
       yield* row.watch(source.mark, goToStored(open, row))
@@ -135,9 +157,13 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
   const setup = Effect.fnUntraced(function* (open: OpenSession) {
     const source = open.sources[0]!
     const { groupId } = open.session
-    const row: Row = { groupId, source, watch: source.watchCalls(), stored: undefined, onMoved: undefined }
+    const watch = source.watchCalls()
+    const row: Row<S> = { groupId, source, watch, stored: undefined, kept: Option.none(), onMoved: undefined }
     // If the row has moved meanwhile, `watchResets` or the next batch finds that out.
-    source.aroundReset = Effect.tap((offset: number) => move(row, source.mark, { offset }, Effect.void))
+    source.aroundReset = Effect.tap((offset: number) => {
+      row.kept = Option.none()
+      return move(row, source.mark, { offset }, Effect.void)
+    })
     yield* Effect.acquireRelease(
       Effect.sync(() => rows.add(row)),
       () => Effect.sync(() => rows.delete(row))
@@ -146,5 +172,5 @@ export const storedInSql = Effect.fnUntraced(function* <E, R>(
     return row
   })
 
-  return { setup, consumeClaim } as Definition<E | TableError, R, Row>
+  return { setup, consumeClaim }
 })

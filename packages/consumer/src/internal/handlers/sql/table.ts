@@ -20,11 +20,14 @@ export interface OffsetTable {
   readonly read: (groupId: string, of: TopicPartition) => Effect.Effect<Place | undefined, TableError>
   /** By `Partition.label`. */
   readonly readAll: (groupId: string) => Effect.Effect<ReadonlyMap<string, number>, TableError>
-  /** Moves a row only if it is still at `from`, or still missing; it stays locked until the transaction ends. */
+  /**
+   * Moves a row only if it is still at `from`, or still missing; it stays locked until the transaction ends. With
+   * `hasPlace`, it also notices a reset to the same offset.
+   */
   readonly compareAndSet: (
     groupId: string,
     of: TopicPartition,
-    from: number | undefined,
+    from: { readonly offset: number; readonly hasPlace: boolean } | undefined,
     to: Place
   ) => Effect.Effect<boolean, TableError>
   readonly overwrite: (groupId: string, offsets: ReadonlyArray<PartitionOffset>) => Effect.Effect<void, TableError>
@@ -152,7 +155,8 @@ export const makeOffsetTable = Effect.fnUntraced(function* (
         from === undefined
           ? sql`${insert(groupId, of, to)} DO NOTHING RETURNING partition_id`
           : sql`UPDATE ${table} SET ${sql.update(valuesOf(to))}
-              WHERE ${rowOf(groupId, of)} AND next_offset = ${BigInt(from)} RETURNING partition_id`
+              WHERE ${rowOf(groupId, of)} AND next_offset = ${BigInt(from.offset)}
+              ${from.hasPlace ? sql`AND epoch_offset = next_offset` : sql``} RETURNING partition_id`
       ).pipe(Effect.map((rows) => rows.length > 0)),
     overwrite: (groupId, offsets) =>
       Effect.forEach(
