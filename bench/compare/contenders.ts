@@ -19,7 +19,17 @@ const sarama = client("sarama")
 const byFetchSize = (name: string, make: (bytes: number) => Contender): Record<string, Contender> =>
   Object.fromEntries([128, 256, 512, 1024, 2048, 4096].map((size) => [`${name}/${size}k`, make(size * 1024)]))
 
-const interfaces = ["eachMessage", "eachBatch", "messages", "batches", "byKey"]
+const interfaces = [
+  "eachMessage",
+  "eachBatch",
+  "messages",
+  "batches",
+  "byKey",
+  "byTopic",
+  "before",
+  "retryTopics",
+  "reader"
+]
 
 // By default librdkafka rests for a second whenever its queue is full.
 const rdkafkaTuned = { "fetch.queue.backoff.ms": 10, "queued.min.messages": 20_000, "auto.commit.interval.ms": 1000 }

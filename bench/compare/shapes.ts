@@ -81,6 +81,14 @@ export const shapes: Readonly<Record<string, Shape>> = {
     "effect-kafka/kafkajs",
     "sarama"
   ]),
+  patterns: shape(
+    "100 B, through the patterns",
+    small,
+    "read",
+    ["kafka", "direct"].flatMap((reader) =>
+      ["eachMessage", "byTopic", "retryTopics", "before", "eachBatch", "reader"].map((mode) => `${reader}/${mode}`)
+    )
+  ),
   json: shape("100 B, decoded as JSON", small, "json", [direct, "platformatic/256k"]),
   wide: shape("100 B, 600 partitions", { ...small, partitions: 600 }, "read", [...ours, "platformatic/1024k", sarama]),
   narrow: shape("100 B, 1 partition", onePartition, "read", [direct, "platformatic/256k"]),

@@ -56,6 +56,9 @@ const targets: ReadonlyArray<Target> = [
   ...["kafka", "direct"].flatMap((reader): Array<Target> => [
     on("small", `${reader}/messages`, `${reader}/eachMessage`, atLeast(0.75)),
     [["wide", `${reader}/eachMessage`], ["small", `${reader}/eachMessage`], atLeast(0.8)],
+    on("patterns", `${reader}/byTopic`, `${reader}/eachMessage`, atLeast(0.9)),
+    on("patterns", `${reader}/retryTopics`, `${reader}/eachMessage`, atLeast(0.9)),
+    on("patterns", `${reader}/reader`, `${reader}/eachBatch`, atLeast(1)),
     on("delay", `${reader}/eachMessage`, "confluent/bare", withinMillisecond)
   ]),
   on("produce", "kafka/sendAll", "confluent/produce", atLeast(0.9)),

@@ -37,7 +37,10 @@ it.live(
       )
 
       yield* bin("tsc", "--project", folder)
-      expect(yield* bin("vitest", "run", "--root", folder, "--no-color")).toContain("1 passed")
+      const tests = blocks.filter(({ file }) => file.endsWith(".test.ts"))
+      expect(yield* bin("vitest", "run", "--root", folder, "--no-color")).toContain(
+        `Test Files  ${tests.length} passed`
+      )
     }),
   120_000
 )

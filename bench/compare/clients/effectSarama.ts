@@ -1,6 +1,7 @@
-import { ConsumerGroup, Handler } from "@effect-sarama/consumer"
-import { Codec, Kafka, type Message, Producer, Topic } from "@effect-sarama/core"
+import { ConsumerGroup, Handler, RetryTopics, TopicReader } from "@effect-sarama/consumer"
+import { Admin, Codec, Kafka, type Message, Producer, Topic } from "@effect-sarama/core"
 import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
@@ -45,14 +46,28 @@ const run = async (job: Job, program: Effect.Effect<unknown, unknown, Kafka.Kafk
 }
 
 const consuming =
-  (handlerOf: (calls: Calls) => Handler.Handler<unknown>): Modes[string] =>
+  (handlerOf: (calls: Calls, topic: string) => Handler.Handler<unknown>): Modes[string] =>
   (job, tally) =>
     run(
       job,
       Effect.flatMap(ConsumerGroup.make({ groupId: job.groupId }), (group) =>
-        group.consume([job.topic], handlerOf(callsOf(job, tally)))
+        group.consume([job.topic], handlerOf(callsOf(job, tally), job.topic))
       )
     )
+
+const retrying: Modes[string] = (job, tally) => {
+  const { groupId, topic } = job
+  const options = { groupId, topics: [topic], delays: ["10 seconds"], while: () => true } as const
+  const { ensureTopics, handler, subscription } = RetryTopics.make(callsOf(job, tally).one, options)
+  return run(
+    job,
+    Effect.provide(ensureTopics(), Admin.layer).pipe(
+      Effect.andThen(ConsumerGroup.make({ groupId })),
+      Effect.flatMap((group) => group.consume(subscription.topics, handler)),
+      Effect.provide(Producer.layer())
+    )
+  )
+}
 
 const producing =
   (perCall: number): Modes[string] =>
@@ -91,6 +106,13 @@ export const modes: Modes = {
         Stream.runForEach(claim.batches, (batch) => Effect.andThen(many(batch), session.markMessage(batch.at(-1)!)))
     })
   ),
+  byTopic: consuming(({ one }, topic) => Handler.byTopic({ [topic]: Handler.eachMessage(one) })),
+  before: consuming(({ one }) => {
+    const isUp = Latch.makeUnsafe(true)
+    return Handler.eachMessage(one, { before: () => isUp.await })
+  }),
+  retryTopics: retrying,
+  reader: (job, tally) => run(job, Stream.runForEach(TopicReader.batches(job.topic), callsOf(job, tally).many)),
   send: producing(1),
   sendAll: producing(cycle)
 }

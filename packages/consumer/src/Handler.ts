@@ -38,17 +38,19 @@ export interface Lifecycle<State = void, E = never, R = never> {
 /** What `consume` runs; its errors and services become those of `consume`. */
 export interface Handler<out E = never, out R = never> extends Opaque<E, R> {}
 
+// Results are `any` where errors are inferred: `unknown` makes an inline `Effect.catchTag(self, ...)` drop its others.
+
 /** Makes a handler from a lifecycle, inferring its state, errors and services. */
 export interface Constructor {
   <State, E1 = never, R1 = never, E2 = never, R2 = never, E3 = never, R3 = never>(lifecycle: {
     setup(session: Session): Effect.Effect<State, E1, R1>
-    consumeClaim(session: Session, claim: Claim, state: NoInfer<State>): Effect.Effect<unknown, E2, R2>
-    cleanup?(session: Session, state: NoInfer<State>): Effect.Effect<unknown, E3, R3>
+    consumeClaim(session: Session, claim: Claim, state: NoInfer<State>): Effect.Effect<any, E2, R2>
+    cleanup?(session: Session, state: NoInfer<State>): Effect.Effect<any, E3, R3>
   }): Handler<E1 | E2 | E3, Exclude<R1 | R2 | R3, Scope.Scope>>
   <E2 = never, R2 = never, E3 = never, R3 = never>(lifecycle: {
     setup?: undefined
-    consumeClaim(session: Session, claim: Claim, state: void): Effect.Effect<unknown, E2, R2>
-    cleanup?(session: Session, state: void): Effect.Effect<unknown, E3, R3>
+    consumeClaim(session: Session, claim: Claim, state: void): Effect.Effect<any, E2, R2>
+    cleanup?(session: Session, state: void): Effect.Effect<any, E3, R3>
   }): Handler<E2 | E3, Exclude<R2 | R3, Scope.Scope>>
   <State, E = never, R = never>(lifecycle: Lifecycle<State, E, R>): Handler<E, Exclude<R, Scope.Scope>>
 }
@@ -91,7 +93,7 @@ export const unwrap = <E1, R1, E2, R2>(
 /** The option of every handler that calls a function for each message or batch. */
 export interface Waiting<A, E = never, R = never> {
   /** Runs ahead of each call, outside any transaction. Time in it is no stall, and the end of a session interrupts it. */
-  readonly before?: ((input: A) => Effect.Effect<unknown, E, R>) | undefined
+  readonly before?: ((input: A) => Effect.Effect<any, E, R>) | undefined
 }
 
 /** Settings of `eachMessage`. */
@@ -99,7 +101,7 @@ export interface EachMessageOptions<E = never, R = never> extends PoolOptions, W
 
 /** Calls `f` for each message, in a Scope of its own, and marks it when `f` has succeeded for it and all before it. */
 export const eachMessage = <E, R, E2 = never, R2 = never>(
-  f: (message: Message) => Effect.Effect<unknown, E, R>,
+  f: (message: Message) => Effect.Effect<any, E, R>,
   options: EachMessageOptions<E2, R2> = {}
 ): Handler<E | E2, Exclude<R | R2, Scope.Scope>> =>
   handlerOf(
@@ -120,7 +122,7 @@ export interface EachBatchOptions<E = never, R = never>
 
 /** Calls `f` for each batch of a partition in turn, in a Scope of its own, and marks the batch when `f` succeeds. */
 export const eachBatch = <E, R, E2 = never, R2 = never>(
-  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
+  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<any, E, R>,
   options: EachBatchOptions<E2, R2> = {}
 ): Handler<E | E2, Exclude<R | R2, Scope.Scope>> =>
   handlerOf(
@@ -140,7 +142,7 @@ export interface TransactionalOptions<E = never, R = never> extends Producer.Opt
 
 /** Calls `f` for each batch in a Kafka transaction, which commits what `f` sends with `Producer` and the offsets as one. */
 export const transactional = <E, R, E2 = never, R2 = never>(
-  f: (messages: NonEmptyReadonlyArray<Message>, producer: Producer.Service) => Effect.Effect<unknown, E, R>,
+  f: (messages: NonEmptyReadonlyArray<Message>, producer: Producer.Service) => Effect.Effect<any, E, R>,
   options: TransactionalOptions<E2, R2>
 ): Handler<E | E2, Exclude<Exclude<R, Producer.Producer> | R2, Scope.Scope> | Kafka> =>
   handlerOf(

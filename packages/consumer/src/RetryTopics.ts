@@ -47,7 +47,7 @@ export interface RetryTopics<E = never, R = never> {
 
 /** `f` gets the original message on every attempt, which counts from 1. */
 export const make = <E, R, E2 = never, R2 = never>(
-  f: (message: Message, attempt: number) => Effect.Effect<unknown, E, R>,
+  f: (message: Message, attempt: number) => Effect.Effect<any, E, R>,
   options: Options<NoInfer<E>, E2, R2>
 ): RetryTopics<E | E2, Exclude<R | R2, Scope.Scope>> => {
   const checked = Effect.runSyncExit(

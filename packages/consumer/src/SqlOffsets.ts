@@ -84,7 +84,7 @@ const stored = <E, R, S>(
 
 /** Calls `f` for each batch in a transaction that also stores the next offset, so that its SQL takes effect once. */
 export const eachBatch = <E, R, E2 = never, R2 = never>(
-  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<unknown, E, R>,
+  f: (messages: NonEmptyReadonlyArray<Message>) => Effect.Effect<any, E, R>,
   options: Options<NoInfer<E>, E2, R2> = {}
 ): Handler.Handler<E | E2 | SqlError | KafkaError, Exclude<R | R2, Scope.Scope> | SqlClient | Kafka> =>
   stored<E | E2, R | R2, void>(options as Options<E | E2, E2, R2>, [], () => {

@@ -41,7 +41,7 @@ export interface TopicTable<K, V, E = Topic.DecodeError> {
 /** Settings of a table. */
 export interface Options<E = never, R = never> {
   /** If it succeeds the message is skipped, and its key keeps the value that it had. By default the table fails. */
-  readonly onDecodeError?: ((error: Topic.DecodeError, message: Message) => Effect.Effect<unknown, E, R>) | undefined
+  readonly onDecodeError?: ((error: Topic.DecodeError, message: Message) => Effect.Effect<any, E, R>) | undefined
   /** How long calls are still answered in an outage; 5 minutes by default, and may be infinite. */
   readonly maxStaleness?: Duration.Input | undefined
   /** What may be fetched and not yet applied; 64 MiB by default. */

@@ -104,6 +104,17 @@ it("offers a function's errors to while, and takes a table's from onDecodeError"
   expectTypeOf<Effect.Error<typeof lenient>>().toEqualTypeOf<KafkaError.KafkaError>()
 })
 
+it("keeps the errors that an inline catchTag leaves", () => {
+  const work = Effect.fail<{ _tag: "Caught" } | { _tag: "Left" }>({ _tag: "Left" })
+  const handlers = [
+    Handler.eachMessage((_) => Effect.catchTag(work, "Caught", () => Effect.void)),
+    Handler.eachBatch((_) => Effect.catchTag(work, "Caught", () => Effect.void)),
+    Handler.make({ consumeClaim: (_) => Effect.catchTag(work, "Caught", () => Effect.void) })
+  ] as const
+  type Left = Handler.Handler<{ _tag: "Left" }>
+  expectTypeOf(handlers).toEqualTypeOf<readonly [Left, Left, Left]>()
+})
+
 it("keeps a handler's error in the type of launch, whatever catches its layer's errors", () => {
   const layer = ConsumerGroup.serve({ groupId: "g", topics: ["orders"] }, Handler.eachMessage(bill))
   const dying = Consumers.launch(Layer.orDie(layer))

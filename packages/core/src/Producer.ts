@@ -15,34 +15,20 @@ import type * as KafkaError from "./KafkaError.ts"
 import type { PartitionOffset } from "./Partition.ts"
 import type * as Port from "./Port.ts"
 
-/** Bytes, or a text that is sent as UTF-8. */
-export type Data = string | Uint8Array
-
-/** A record to send. */
-export interface ProducerRecord {
-  readonly topic: string
-  /** Null for a tombstone. */
-  readonly value: Data | null
-  readonly key?: Data | null | undefined
-  /** As pairs, they keep their order and a name may repeat. */
-  readonly headers?: Readonly<Record<string, Data>> | Iterable<readonly [name: string, value: Data]> | undefined
-  /** Chosen by the partitioner if left out. */
-  readonly partition?: number | undefined
-  /** Milliseconds since the epoch, but not 0; -1 for none, and now if left out. */
-  readonly timestamp?: number | undefined
-}
+/** A record to send, and the bytes or text in it. */
+export type { Data, ProducerRecord } from "./internal/records.ts"
 
 /** Writes records in the order of the calls, once each, to all in-sync replicas. */
 export interface Service {
   /** Gives the record's place once it is acknowledged. */
-  readonly send: (record: ProducerRecord) => Port.Io<PartitionOffset>
+  readonly send: (record: Records.ProducerRecord) => Port.Io<PartitionOffset>
   /**
    * Validates every record before it sends any, and gives their places in the same order. If the broker refuses some, it
    * writes the others, and fails with an `InvalidRecord` whose `refused` lists them.
    */
-  readonly sendAll: (records: Iterable<ProducerRecord>) => Port.Io<ReadonlyArray<PartitionOffset>>
+  readonly sendAll: (records: Iterable<Records.ProducerRecord>) => Port.Io<ReadonlyArray<PartitionOffset>>
   /** Sends a stream, one `sendAll` for each of its arrays. */
-  readonly sink: Sink.Sink<void, ProducerRecord, never, KafkaError.KafkaError>
+  readonly sink: Sink.Sink<void, Records.ProducerRecord, never, KafkaError.KafkaError>
   /**
    * Commits what `body` writes if it succeeds, and otherwise aborts; it needs a `transactionalId`. Callers take turns,
    * and a nested call joins the transaction around it. After `TimedOut` or `Unreachable` the commit may have happened.

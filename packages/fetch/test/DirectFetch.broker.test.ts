@@ -1,10 +1,12 @@
 import type { Message } from "@effect-sarama/core/Message"
 import { brokers } from "@effect-sarama/tools/testBroker"
 import { describe, expect, it } from "@effect/vitest"
+import { Connection, createAPI, Writer } from "@platformatic/kafka"
 import * as Effect from "effect/Effect"
 import { randomBytes } from "node:crypto"
+import { gzipSync } from "node:zlib"
 import { follow, newTopic, openReader, readAll, readerOptions, seeded } from "./reading.ts"
-import { codecs, range } from "./recordBatch.ts"
+import { codecs, range, run, seal } from "./recordBatch.ts"
 
 const texts = (messages: ReadonlyArray<Message>) => messages.map(({ value }) => String(value))
 const lines = (messages: ReadonlyArray<Message>) =>
@@ -38,6 +40,38 @@ describe.concurrent("DirectFetch on Apache Kafka", () => {
       const messages = yield* readAll(yield* openReader({ brokers }), of)
       expect(messages.filter(({ timestamp }) => timestamp >= before && timestamp <= Date.now())).toHaveLength(150)
       expect(lines(messages)).toEqual(lines(yield* readAll(yield* port.reader(readerOptions), of)))
+    })
+  )
+
+  it.live("reads a batch of two gzip members whole, where the default reader shows only the first", () =>
+    Effect.gen(function* () {
+      const { of, port } = yield* newTopic(brokers)
+      const payload = (records: Buffer) =>
+        Buffer.concat(
+          [records.subarray(0, records.length / 4), records.subarray(records.length / 4)].map((it) => gzipSync(it))
+        )
+      // Without a producer id, the producer's epoch and the sequence are -1 too.
+      const batch = seal(run(0, 20, { codec: "gzip", payload }).bytes.fill(0xff, 51, 57))
+      const request = () =>
+        Writer.create()
+          .appendString(null, false)
+          .appendInt16(-1)
+          .appendInt32(10_000)
+          .appendInt32(1)
+          .appendString(of.topic, false)
+          .appendInt32(1)
+          .appendInt32(0)
+          .appendBytes(batch, false)
+      yield* Effect.promise(async () => {
+        const [host, brokerPort] = brokers[0]!.split(":")
+        const connection = new Connection("writer")
+        await connection.connect(host!, Number(brokerPort))
+        await createAPI(0, 7, request, () => undefined, false, false).async(connection)
+        await connection.close()
+      })
+      expect(yield* readAll(yield* openReader({ brokers }), of)).toHaveLength(20)
+      // docs/limits.md states this. A gap looks like compaction, so nothing above the addon can tell.
+      expect(yield* readAll(yield* port.reader(readerOptions), of)).toHaveLength(5)
     })
   )
 

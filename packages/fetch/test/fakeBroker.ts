@@ -53,6 +53,9 @@ export class FakeBroker {
   readonly fetches: Array<Fetch> = []
   readonly sockets = new Set<Socket>()
   metadataRequests = 0
+  logins = 0
+  /** How long a login lasts; 0 for ever. */
+  sessionMs = 0
   maxFetchVersion = 17
   topicErrorCode = 0
   /** What Metadata answers; by default this broker, at epoch 0. */
@@ -88,12 +91,15 @@ export class FakeBroker {
       const version = request.readInt16()
       const id = request.readInt32()
       request.readString(false)
-      if (key !== 18) request.skip(1)
+      const hasTags = key === 1 || key === 3
+      if (hasTags) request.skip(1)
       const reply = (body: Buffer) => {
         const header = Writer.create().appendInt32(id)
-        socket.write((key === 18 ? header : header.appendTaggedFields()).append(body).prependLength().buffer)
+        socket.write((hasTags ? header.appendTaggedFields() : header).append(body).prependLength().buffer)
       }
       if (key === 18) reply(this.versions())
+      else if (key === 17) reply(Writer.create().appendInt16(0).appendInt32(0).buffer)
+      else if (key === 36) reply(this.logIn())
       else if (key === 3) reply(this.metadata())
       else this.fetch(request, version, reply)
     })
@@ -102,12 +108,19 @@ export class FakeBroker {
   private versions() {
     const apis = [
       [1, this.maxFetchVersion],
-      [3, 12]
+      [3, 12],
+      [36, 1]
     ] as const
     return Writer.create()
       .appendInt16(0)
       .appendArray([...apis], (to, [key, max]) => to.appendInt16(key).appendInt16(0).appendInt16(max), false, false)
       .buffer
+  }
+
+  private logIn() {
+    this.logins++
+    // No error, no message and no challenge.
+    return Writer.create().appendInt16(0).appendInt16(-1).appendInt32(0).appendInt64(BigInt(this.sessionMs)).buffer
   }
 
   private metadata() {

@@ -8,6 +8,7 @@ describe("memory", () => {
   levelsOff({ partitions: 1000, bytes: 1_000_000, messages: 1, batches: 3 })
   levelsOff({ partitions: 10, bytes: 10_000, messages: 50, batches: 300, compression: "zstd" })
   levelsOff({ partitions: 1000, bytes: 10_000, messages: 10, batches: 12, compression: "zstd" })
+  levelsOff({ partitions: 10, bytes: 10, headers: 1000, messages: 5, batches: 300 })
 })
 
 describe.concurrent("resources", () => {

@@ -21,18 +21,23 @@ export interface Backlog {
   readonly batches: number
   readonly messages: number
   readonly bytes: number
+  /** How many small headers each message has. */
+  readonly headers?: number
   /** Makes each value one repeated byte, where it is otherwise random. */
   readonly compression?: "gzip" | "zstd"
 }
 
-const write = Effect.fnUntraced(function* ({ batches, bytes, compression, messages, partitions }: Backlog) {
+const write = Effect.fnUntraced(function* ({ batches, bytes, compression, messages, partitions, ...rest }: Backlog) {
   const admin = yield* Admin.make
   const producer = yield* Producer.make({ compression, deliveryTimeout: "2 minutes" })
   const topic = unique("backlog")
   yield* admin.ensureTopic({ name: topic, partitions })
   yield* Effect.addFinalizer(() => Effect.orDie(admin.deleteTopic(topic)))
   const value = compression === undefined ? randomBytes(bytes) : Buffer.alloc(bytes, "x")
-  const round = range(partitions).flatMap((partition) => range(messages).map(() => ({ topic, partition, value })))
+  const headers = range(rest.headers ?? 0).map((index) => [`h${index}`, "v"] as const)
+  const round = range(partitions).flatMap((partition) =>
+    range(messages).map(() => ({ topic, partition, value, headers }))
+  )
   yield* Effect.replicateEffect(producer.sendAll(round), batches, { discard: true })
   return topic
 })
@@ -47,11 +52,14 @@ const measure = <A>(job: Omit<Job, "brokers">) => {
 
 /** What a message takes in memory beyond its bytes. */
 const messageOverhead = 500
+const headerOverhead = 300
 
 export const levelsOff = (backlog: Backlog, maxBufferBytes = 64 * MiB) => {
-  const { bytes, compression, messages, partitions } = backlog
-  const name = `${partitions} partitions of ${bytes} B${compression === undefined ? "" : ` in ${compression}`}`
-  const liveBound = maxBufferBytes + partitions * (32 * KiB + Math.max(128 * KiB, messages * (bytes + messageOverhead)))
+  const { bytes, compression, headers = 0, messages, partitions } = backlog
+  const name = `${partitions} partitions of ${bytes} B${compression === undefined ? "" : ` in ${compression}`}${headers > 0 ? ` with ${headers} headers` : ""}`
+  const liveBound =
+    maxBufferBytes +
+    partitions * (32 * KiB + Math.max(128 * KiB, messages * (bytes + messageOverhead + headers * headerOverhead)))
   const residentBound = 96 * MiB + 4 * liveBound
   it.live(`levels off with handlers blocked on ${name}`, ({ expect }) =>
     Effect.gen(function* () {

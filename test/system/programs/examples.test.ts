@@ -26,7 +26,7 @@ describe("the example", () => {
     Effect.gen(function* () {
       const app = yield* startProgram("examples/app/main.ts")
       yield* app.prints("Receipt for")
-      expect(yield* app.end("SIGINT"), app.output()).toBe(130)
+      expect(yield* app.end("SIGINT"), app.output()).toBe(0)
     })
   )
 })

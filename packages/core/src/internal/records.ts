@@ -3,7 +3,23 @@ import * as Check from "./shared/check.ts"
 import * as KafkaError from "../KafkaError.ts"
 import type { Header } from "../Message.ts"
 import type { OutgoingRecord } from "../Port.ts"
-import type { ProducerRecord } from "../Producer.ts"
+
+/** Bytes, or a text that is sent as UTF-8. */
+export type Data = string | Uint8Array
+
+/** A record to send. */
+export interface ProducerRecord {
+  readonly topic: string
+  /** Null for a tombstone. */
+  readonly value: Data | null
+  readonly key?: Data | null | undefined
+  /** As pairs, they keep their order and a name may repeat. */
+  readonly headers?: Readonly<Record<string, Data>> | Iterable<readonly [name: string, value: Data]> | undefined
+  /** Chosen by the partitioner if left out. */
+  readonly partition?: number | undefined
+  /** Milliseconds since the epoch, but not 0; -1 for none, and now if left out. */
+  readonly timestamp?: number | undefined
+}
 
 const noHeaders: ReadonlyArray<Header> = []
 

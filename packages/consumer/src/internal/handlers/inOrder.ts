@@ -60,7 +60,7 @@ export const eachMessage = <E, R>({ before, f, recover }: Calls<Message, E, R>):
       const calls = Effect.scopedWith((scope) =>
         Effect.whileLoop({
           while: () => message !== undefined && scope.state._tag === "Empty",
-          body: call as () => Effect.Effect<unknown, E, R | Scope.Scope>,
+          body: call,
           step: () => {
             if (scope.state._tag === "Empty") message = hasStarted ? run.advance(message!) : undefined
           }

@@ -146,9 +146,7 @@ export class LiveMember {
         this.background(committer.run)
         this.background(watchStalls(settings.stallTimeoutMs, sessions))
         this.background(watchLag(admin, this.caller.meters, sessions))
-        if (settings.autoCommitMs !== undefined) {
-          this.background(Effect.forever(Effect.delay(committer.request(false), settings.autoCommitMs)))
-        }
+        if (settings.autoCommitMs !== undefined) this.background(committer.every(settings.autoCommitMs))
         const listen = Effect.forever(
           Effect.map(member.next, (event) => this.onEvent(event)),
           { disableYield: true }
@@ -233,7 +231,7 @@ export class LiveMember {
 
   private gain(of: TopicPartition, gained: Array<Offsets>): Offsets {
     const { isTransactional = false } = definitionFor(this.caller.definition, of.topic)
-    const offsets = new Offsets(of, isTransactional, this.clients.member.progress)
+    const offsets = new Offsets(of, isTransactional, this.clients.member.progress, this.group.committer.onUncommitted)
     this.owned.set(Partition.label(of), offsets)
     gained.push(offsets)
     return offsets

@@ -6,6 +6,7 @@ import * as Latch from "effect/Latch"
 import * as Semaphore from "effect/Semaphore"
 import type { GroupEvent } from "../../GroupEvent.ts"
 import { backOff, isPermanent } from "../retry.ts"
+import { millis } from "../time.ts"
 import type { Offsets } from "./offsets.ts"
 
 type Failure = KafkaError.KafkaError
@@ -35,6 +36,7 @@ export class Committer {
   private readonly wanted = Latch.makeUnsafe()
   // A commit sent to a dead coordinator would hold the driver, and the process, until the session times out.
   private readonly reachable = Latch.makeUnsafe(true)
+  private readonly hasMoved = Latch.makeUnsafe()
   private readonly turn = Semaphore.makeUnsafe(1)
   /** Partitions of deleted topics, which are left out of the others' request. */
   private readonly deleted = new WeakSet<Offsets>()
@@ -52,6 +54,22 @@ export class Committer {
       Effect.flatMap((mustRetry) => (mustRetry ? backOff(++failures) : Effect.sync(() => void (failures = 0))))
     )
     return Effect.forever(round, { disableYield: true })
+  }
+
+  /** Hears that a partition whose marks were all committed has a new one. */
+  readonly onUncommitted = (): void => void this.hasMoved.openUnsafe()
+
+  /** Asks for an attempt at each multiple of the interval. An idle member sets no timer. */
+  every(intervalMs: number): Effect.Effect<never> {
+    return Effect.gen({ self: this }, function* () {
+      const startedAt = yield* millis
+      while (true) {
+        yield* this.hasMoved.await
+        yield* Effect.sleep(intervalMs - (((yield* millis) - startedAt) % intervalMs))
+        if (uncommitted([...this.options.owned()]).length === 0) this.hasMoved.closeUnsafe()
+        else yield* this.request(false)
+      }
+    })
   }
 
   /** Runs something that commits, with no other commit in flight. */

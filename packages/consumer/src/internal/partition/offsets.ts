@@ -24,6 +24,7 @@ export class Offsets implements TopicPartition {
   readonly located: Deferred.Deferred<void> = Deferred.makeUnsafe()
   readonly #isTransactional: boolean
   readonly #progress: Progress | undefined
+  readonly #onUncommitted: () => void
   #mark = noOffset
   #position = noOffset
   #metadata = ""
@@ -38,11 +39,12 @@ export class Offsets implements TopicPartition {
   #lastRecord = noOffset
   #epochs: Array<{ readonly offset: number; last: number; readonly leaderEpoch: number | undefined }> = []
 
-  constructor(of: TopicPartition, isTransactional: boolean, progress: Progress | undefined) {
+  constructor(of: TopicPartition, isTransactional: boolean, progress: Progress | undefined, onUncommitted: () => void) {
     this.topic = of.topic
     this.partition = of.partition
     this.#isTransactional = isTransactional
     this.#progress = progress
+    this.#onUncommitted = onUncommitted
   }
 
   /** Everything before this offset is finished. */
@@ -165,7 +167,7 @@ export class Offsets implements TopicPartition {
       this.passed({ offset })
     }
     this.#metadata = ""
-    this.#revision++
+    this.#revise()
   }
 
   acknowledged({ commit, revision }: Snapshot): void {
@@ -188,10 +190,14 @@ export class Offsets implements TopicPartition {
     this.#epochs = previous === undefined ? [] : [{ ...previous, last: previous.offset }]
   }
 
+  #revise(): void {
+    if (this.#revision++ === this.#committedRevision) this.#onUncommitted()
+  }
+
   #move(mark: number, metadata: string): void {
     this.#mark = mark
     this.#metadata = metadata
-    if (!this.#isTransactional) this.#revision++
+    if (!this.#isTransactional) this.#revise()
     this.#progress?.marked(this, mark)
   }
 }

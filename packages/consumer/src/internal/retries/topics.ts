@@ -2,7 +2,6 @@
 import { Admin } from "@effect-sarama/core/Admin"
 import * as Check from "@effect-sarama/core/internal/shared/check"
 import type { KafkaError } from "@effect-sarama/core/KafkaError"
-import type { Io } from "@effect-sarama/core/Port"
 import * as Effect from "effect/Effect"
 import type { Joining } from "../handlers/definition.ts"
 import { lookUp, offsetsAt, partitionsOf } from "../reading/range.ts"
@@ -70,4 +69,4 @@ export const check = Effect.fnUntraced(function* (
       return yield* Check.invalid("delays", rule)
     }
   }
-}) as (settings: Settings, member: Joining) => Io<void>
+})
