@@ -14,7 +14,9 @@ import {
 
 const port = Kafka.Kafka.use((kafka) => kafka.admin)
 
-export const adminSuite = (layer: KafkaLayer) => {
+/** The consumer's suite checks that a protocol which the broker lacks is refused. */
+export const adminSuite = (layer: KafkaLayer, lacks: ReadonlyArray<string> = []) => {
+  const offered = Object.entries(protocols).filter(([name]) => !lacks.includes(name))
   const test = testOn(layer)
 
   describe.concurrent("Admin", () => {
@@ -116,7 +118,7 @@ export const adminSuite = (layer: KafkaLayer) => {
         expect((yield* admin.committedOffsets(groupId))[0]!.offset).toBe(0)
       }))
 
-    for (const [name, protocol] of Object.entries(protocols)) {
+    for (const [name, protocol] of offered) {
       test(`describes a group with its lag, and resets it only once it is empty (${name})`, () =>
         Effect.gen(function* () {
           const admin = yield* Admin.make
@@ -148,7 +150,7 @@ export const adminSuite = (layer: KafkaLayer) => {
         }))
     }
 
-    for (const [name, protocol] of Object.entries(protocols)) {
+    for (const [name, protocol] of offered) {
       test(`deletes a group and its offsets, but not while it has members (${name})`, () =>
         Effect.gen(function* () {
           const admin = yield* Admin.make

@@ -162,6 +162,15 @@ export const lifecycle = (target: Target) => {
       expect(kafkaErrorOf(yield* Effect.exit(group.consume(world.topic, seen.handler))).message).toContain("closed")
     })
 
+    underEach("leaves the group at once, even with no partitions", 1, function* (world) {
+      const members = [yield* world.join(new Seen().handler), yield* world.join(new Seen().handler)]
+      const shares = yield* world.settle(members)
+      yield* members[shares.findIndex((share) => share.length === 0)]!.stop
+      const hasLeft = Effect.map(world.describeGroup, (group) => group.members.length === 1)
+      // Well within the session timeout.
+      yield* Effect.timeout(until("one member", hasLeft), "20 seconds")
+    })
+
     for (const moment of ["connecting", "joining", "setup", "handling", "rebalancing"] as const) {
       underEach(`shuts down while ${moment}, with a cleanup for each setup`, 2, function* (world) {
         const counts = { entered: 0, setups: 0, cleanups: 0, handling: 0 }

@@ -5,6 +5,7 @@ import * as Semaphore from "effect/Semaphore"
 import { randomBytes } from "node:crypto"
 import { writeFileSync } from "node:fs"
 import { join } from "node:path"
+import { isAtLeast, kafkaVersion } from "../setup/kafkaVersion.ts"
 import { brokerProperties, type NodeLayout, type SecurityProtocol } from "./brokerProperties.ts"
 import { type Controls, makeControls } from "./controls.ts"
 import { javaCommand, runTool, stateChanges } from "./java.ts"
@@ -13,6 +14,7 @@ import { freePort, host, isFree } from "./ports.ts"
 import { startServer, temporaryFolder } from "./processes.ts"
 import { type Proxy, startProxy } from "./proxy.ts"
 import { ServerError } from "./ServerError.ts"
+import { startZooKeeper } from "./zooKeeper.ts"
 
 export { type NodeLayout, runTool, type SecurityProtocol, ServerError }
 
@@ -97,21 +99,22 @@ const startNode = Effect.fnUntraced(function* <Listener extends string>(
   layout: NodeLayout<Listener>,
   properties: string,
   logFolder: string,
-  formatArgs: ReadonlyArray<string>,
+  formatArgs: ReadonlyArray<string> | undefined,
   java: { readonly version: string | undefined; readonly jvmArgs: ReadonlyArray<string> }
 ) {
   const propertiesFile = join(layout.folder, "server.properties")
   const logFile = join(logFolder, `broker-${layout.id}.log`)
   writeFileSync(propertiesFile, properties)
-  yield* runTool("kafka.tools.StorageTool", ["format", "--config", propertiesFile, ...formatArgs], {
-    version: java.version
-  })
+  if (formatArgs !== undefined) {
+    const args = ["format", "--config", propertiesFile, ...formatArgs]
+    yield* runTool("kafka.tools.StorageTool", args, { version: java.version })
+  }
 
   const launch = startServer({
     ...(yield* javaCommand("kafka.Kafka", [propertiesFile], java)),
     name: `Kafka broker ${layout.id}`,
     logFile,
-    readyText: "Kafka Server started",
+    readyText: formatArgs === undefined ? "] started" : "Kafka Server started",
     killSignal: "SIGKILL"
   }).pipe(Scope.provide(yield* Effect.scope))
   let server = yield* launch
@@ -155,6 +158,8 @@ export const startCluster = <Listener extends string = never>(
       controller === "all" || (controller === "first" && index === 0) ? "broker,controller" : "broker"
     )
     if (controller === "separate") roles.push("controller")
+    // Without ZooKeeper, Kafka 2.8 has no idempotence and no transactions.
+    const zooKeeper = isAtLeast(kafkaVersion(version), "3.0") ? undefined : yield* startZooKeeper(version)
     const layouts = yield* Effect.forEach(roles, (role, index) =>
       Effect.all({
         id: Effect.succeed(index + 1),
@@ -187,9 +192,9 @@ export const startCluster = <Listener extends string = never>(
         ]
         return startNode(
           layout,
-          brokerProperties(layout, { nodes: layouts, protocols, timings }, overrides),
+          brokerProperties(layout, { nodes: layouts, protocols, timings, zooKeeper }, overrides),
           options.logFolder ?? layout.folder,
-          formatArgs,
+          zooKeeper === undefined ? formatArgs : undefined,
           { version, jvmArgs }
         )
       },

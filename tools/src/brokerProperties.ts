@@ -64,6 +64,8 @@ export interface ClusterLayout {
   readonly nodes: ReadonlyArray<NodeLayout<string>>
   readonly protocols: Readonly<Record<string, SecurityProtocol>>
   readonly timings: "quick" | "default"
+  /** Its host:port, for a cluster that has no quorum of its own. */
+  readonly zooKeeper: string | undefined
 }
 
 /** The properties file of one node. */
@@ -77,16 +79,19 @@ export const brokerProperties = (
   const listeners = {
     ...(isBroker && direct),
     ...(node.proxied && { PROXIED: node.proxied.target }),
-    ...(node.roles !== "broker" && { CONTROLLER: node.controllerPort })
+    ...(node.roles !== "broker" && cluster.zooKeeper === undefined && { CONTROLLER: node.controllerPort })
   }
   const advertised = { ...direct, ...(node.proxied && { PROXIED: node.proxied.port }) }
   const voters = cluster.nodes.filter(({ roles }) => roles !== "broker")
-  return Object.entries({
+  const quorum = {
     "process.roles": node.roles,
     "node.id": node.id,
-    "log.dirs": join(node.folder, "data"),
     "controller.quorum.voters": voters.map(({ id, controllerPort }) => `${id}@${host}:${controllerPort}`).join(","),
-    "controller.listener.names": "CONTROLLER",
+    "controller.listener.names": "CONTROLLER"
+  }
+  return Object.entries({
+    ...(cluster.zooKeeper === undefined ? quorum : { "broker.id": node.id, "zookeeper.connect": cluster.zooKeeper }),
+    "log.dirs": join(node.folder, "data"),
     listeners: pairs(listeners, `://${host}:`),
     ...(isBroker && {
       "inter.broker.listener.name": "PLAINTEXT",

@@ -15,7 +15,8 @@ const warnings = logging(
   "defaultLogLevel=warn",
   "showDateTime=true",
   "dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSXXX",
-  "log.kafka.server.KafkaRaftServer=info"
+  "log.kafka.server.KafkaRaftServer=info",
+  "log.kafka.server.KafkaServer=info"
 )
 
 /** JVM flags that also log rebalances, evictions, transactions' fates and changes of leader. */

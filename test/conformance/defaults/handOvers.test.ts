@@ -32,6 +32,16 @@ describe("the session timeout", () => {
   })
 })
 
+test("a member that is evicted and returns waits for its own commit that is still on its way", 1, function* (world) {
+  const seen = new Seen()
+  // As librdkafka sends a commit again under the member's next epoch.
+  const via = withMember((member) => ({ commit: (offsets) => Effect.delay(member.commit(offsets), "3 seconds") }))
+  yield* world.produce(3)
+  yield* Effect.andThen(world.join(seen.handler, { via }), Effect.sleep("2 seconds"))
+  yield* Effect.andThen(world.evict, Effect.sleep("10 seconds"))
+  expect([seen.offsets(), yield* world.committed]).toEqual([range(3), { 0: 3 }])
+})
+
 describe("commits of many topics", () => {
   const writeTo = (world: World, topics: ReadonlyArray<string>) =>
     world.producer.sendAll(topics.map((topic) => ({ topic, value: "x" })))

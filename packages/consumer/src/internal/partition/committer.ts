@@ -40,6 +40,8 @@ export class Committer {
   private readonly turn = Semaphore.makeUnsafe(1)
   /** Partitions of deleted topics, which are left out of the others' request. */
   private readonly deleted = new WeakSet<Offsets>()
+  /** The latest request. */
+  private inFlight: { readonly labels: ReadonlySet<string>; readonly answered: Latch.Latch } | undefined
   private owesEvent = false
   private lastError: Failure | undefined
 
@@ -75,6 +77,14 @@ export class Committer {
   /** Runs something that commits, with no other commit in flight. */
   exclusively<A, E>(effect: Effect.Effect<A, E>): Effect.Effect<A, E> {
     return this.turn.withPermit(this.reachable.whenOpen(effect))
+  }
+
+  /** Waits for a commit of any of these partitions from before a loss, which the broker may still accept. */
+  afterCommitsOf(partitions: ReadonlyArray<Partition.TopicPartition>): Effect.Effect<void> {
+    return Effect.suspend(() => {
+      const { answered, labels } = this.inFlight ?? {}
+      return partitions.some((of) => labels?.has(Partition.label(of))) ? answered!.await : Effect.void
+    })
   }
 
   /** Asks for one attempt; with `report`, it gives an event even if there is nothing new to commit. */
@@ -179,7 +189,12 @@ export class Committer {
           })
         )
       }
-      return Effect.matchEffect(member.commit(sent.map(({ commit }) => commit)), { onSuccess, onFailure })
+      const { answered } = (this.inFlight = {
+        labels: new Set(offsets.map(Partition.label)),
+        answered: Latch.makeUnsafe()
+      })
+      const request = Effect.ensuring(member.commit(sent.map(({ commit }) => commit)), answered.open)
+      return Effect.matchEffect(request, { onSuccess, onFailure })
     })
   }
 

@@ -124,7 +124,11 @@ export const makeLocator = (options: Options): Locator => {
         )
 
   return {
-    locate: (partitions) => persist("look up where new partitions start", lookUp(partitions)),
+    locate: (partitions) =>
+      Effect.andThen(
+        committer.afterCommitsOf(partitions),
+        persist("look up where new partitions start", lookUp(partitions))
+      ),
     resolve: Effect.fnUntraced(function* (offsets, position) {
       if (position === offsets.mark) return offsets.place
       if (typeof position !== "number") return { offset: yield* offsetAt(offsets, position) }

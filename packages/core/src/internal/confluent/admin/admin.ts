@@ -73,8 +73,10 @@ export const make = (driver: Driver): Port.Client<Admin> =>
           Effect.as(true),
           Effect.catchIf(
             ({ reason }) => reason._tag === "Unknown" && reason.code === Code.topicAlreadyExists,
-            () => Effect.succeed(false)
+            () => Effect.as(lookUps.requireTopics([name]), false)
           ),
+          // Under ZooKeeper, a topic that is still being deleted counts as existing.
+          (create) => persist(create, changeTimeout, isUnknownTopic),
           Effect.tap((created) => untilServed(name, created ? partitions : 1))
         ),
       deleteTopic: (topic) =>

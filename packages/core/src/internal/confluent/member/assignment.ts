@@ -13,6 +13,7 @@ export interface Assignment {
   readonly assignedNothing: () => void
   /** Whether an `Assigned` is due. */
   readonly isWaiting: () => boolean
+  readonly isEmpty: () => boolean
   /** From now on, every revoke is answered at once. */
   readonly close: () => void
 }
@@ -52,6 +53,7 @@ export const make = (options: {
     evicted,
     assignedNothing: () => announce([]),
     isWaiting: () => waiting,
+    isEmpty: () => held.size === 0,
     assigned: (partitions) => {
       for (const of of partitions) held.set(label(of), of)
       const stale = lost && assignFollows

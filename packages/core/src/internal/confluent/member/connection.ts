@@ -153,7 +153,14 @@ export const connect = Effect.fnUntraced(function* (
       commits?.settle(code)
     }
   })
-  yield* Effect.addFinalizer(() => Effect.sync(assignment.close))
+  yield* Effect.addFinalizer(() =>
+    Effect.sync(() => {
+      // A cooperative consumer that closes with nothing to revoke sends no LeaveGroup, and would keep its place.
+      const mustLeave = protocol.name === "classic" && !eager && options.instanceId === undefined
+      if (mustLeave && assignment.isEmpty()) consumer.betweenPolls(() => consumer.handle.unsubscribe())
+      assignment.close()
+    })
+  )
 
   // A commit sent without a coordinator cannot be taken back, and holds up closing for a session timeout.
   commits = Commits.make(consumer, groupId, () => refusal() ?? (reachable ? undefined : outage()))

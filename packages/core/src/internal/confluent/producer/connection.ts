@@ -113,7 +113,8 @@ export const open = Effect.fnUntraced(function* (
       // A transaction in which something has failed takes no more records.
       if (options.transaction) return client.explain(code === Code.state ? Code.purged : code, attempt)
       const error = client.explain(code, attempt)
-      if (!lostSequence.has(code) || error.reason._tag === "NotAuthorized") return error
+      const { _tag } = error.reason
+      if (!lostSequence.has(code) || _tag === "NotAuthorized" || _tag === "Unsupported") return error
       const message = `Could not ${attempt.action}: the producer lost track of what the broker has written. It may still have taken effect.`
       return KafkaError.make({ _tag: "TimedOut", message }, error.message)
     },
