@@ -96,7 +96,7 @@ export const conformanceUnderWakeUp = (name: string, target: Target) => {
   )
   describe("under the wake-up layer", () => {
     consumerConformance(name, { ...target, layer })
-    readerSuite(layer)
+    readerSuite(layer, target.lacks)
     it("had partitions sleep and wake during those tests", () => {
       expect(totals.sleeps).toBeGreaterThan(100)
       expect(totals.wakes).toBeGreaterThan(5)

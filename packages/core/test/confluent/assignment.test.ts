@@ -35,3 +35,15 @@ it("reports one loss, however many signs of it come", () => {
   assignment.assigned(partitions(1))
   expect(log).toEqual(["Assigned012", "Lost", "answer", "Assigned1"])
 })
+
+it("knows a commit from before a rejoin from one after it", () => {
+  const { assignment } = recorded(false)
+  assignment.commitSent()
+  assignment.assigned(partitions(3))
+  assignment.revoked(partitions(0, 1, 2, 3), true)
+  expect(assignment.hasRejoinedSinceCommit()).toBe(false)
+  assignment.assigned(partitions(0))
+  expect(assignment.hasRejoinedSinceCommit()).toBe(true)
+  assignment.commitSent()
+  expect(assignment.hasRejoinedSinceCommit()).toBe(false)
+})

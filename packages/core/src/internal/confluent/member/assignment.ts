@@ -9,6 +9,9 @@ export interface Assignment {
   readonly revoked: (partitions: ReadonlyArray<TopicPartition>, lost: boolean) => void
   /** The group has dropped the member, which librdkafka does not always follow with a callback. */
   readonly evicted: () => void
+  readonly commitSent: () => void
+  /** If so, the commit's result is about a place in the group that the member no longer has. */
+  readonly hasRejoinedSinceCommit: () => boolean
   /** Stands in for the callback that librdkafka omits when there is nothing to assign. */
   readonly assignedNothing: () => void
   /** Whether an `Assigned` is due. */
@@ -30,6 +33,7 @@ export const make = (options: {
   let release: (() => void) | undefined
   let waiting = true
   let lost = false
+  let rejoinedSinceCommit = false
   let closed = false
   // An incremental revoke is followed by an assign from the same generation, which is no proof of having rejoined.
   let assignFollows = false
@@ -44,6 +48,7 @@ export const make = (options: {
 
   const announce = (partitions: ReadonlyArray<TopicPartition>): void => {
     const added = lost ? [...held.values()] : partitions
+    rejoinedSinceCommit ||= lost
     lost = false
     waiting = false
     emit({ _tag: "Assigned", partitions: added })
@@ -51,6 +56,10 @@ export const make = (options: {
 
   return {
     evicted,
+    commitSent: () => {
+      rejoinedSinceCommit = false
+    },
+    hasRejoinedSinceCommit: () => rejoinedSinceCommit,
     assignedNothing: () => announce([]),
     isWaiting: () => waiting,
     isEmpty: () => held.size === 0,

@@ -148,8 +148,9 @@ export const connect = Effect.fnUntraced(function* (
       wasAssigned.openUnsafe()
     },
     committed: (code) => {
-      // While a revoke is unanswered, this is the only sign of an eviction.
-      if (code === Code.unknownMemberId && joined) dropped()
+      // While a revoke is unanswered, this is the only sign of an eviction. The addon may report it after the
+      // rejoin, and no assign would end that second loss.
+      if (code === Code.unknownMemberId && joined && !assignment.hasRejoinedSinceCommit()) dropped()
       commits?.settle(code)
     }
   })
@@ -163,7 +164,12 @@ export const connect = Effect.fnUntraced(function* (
   )
 
   // A commit sent without a coordinator cannot be taken back, and holds up closing for a session timeout.
-  commits = Commits.make(consumer, groupId, () => refusal() ?? (reachable ? undefined : outage()))
+  commits = Commits.make(
+    consumer,
+    groupId,
+    () => refusal() ?? (reachable ? undefined : outage()),
+    assignment.commitSent
+  )
   subscribed = yield* Subscription.make(consumer, admin, options, wasAssigned.await)
   // librdkafka takes the next step towards its coordinator only once a second, or when it is asked something.
   yield* Effect.forkScoped(

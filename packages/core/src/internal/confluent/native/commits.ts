@@ -38,7 +38,12 @@ export const toCommits = (results: ReadonlyArray<RawCommitted>): ReadonlyArray<P
   )
 
 /** `refusal` is asked when a commit is made, and again just before it is sent. */
-export const make = (consumer: Consumer, groupId: string, refusal: () => KafkaError | undefined): Commits => {
+export const make = (
+  consumer: Consumer,
+  groupId: string,
+  refusal: () => KafkaError | undefined,
+  onSent?: () => void
+): Commits => {
   const waiting = new Set<Request>()
   let out: { readonly request: Request; readonly timer: NodeJS.Timeout } | undefined
 
@@ -56,6 +61,7 @@ export const make = (consumer: Consumer, groupId: string, refusal: () => KafkaEr
     if (error !== undefined) return request.resume(Effect.fail(error))
     const code = consumer.handle.commit(toRaw(request.offsets))
     if (code !== 0) return request.resume(failure(code, request.offsets))
+    onSent?.()
     // Disconnecting would hold a pool thread, and the exit of the process, until this commit ends.
     consumer.busy.enter()
     out = { request, timer: setInterval(consumer.wake, pollMs) }
