@@ -139,6 +139,7 @@ const forward = (client: Socket, route: Route, allRules: ReadonlySet<Rule>): Lin
     clientId: "",
     isOpen: true,
     close: () => {
+      if (!link.isOpen) return
       link.isOpen = false
       client.destroy()
       upstream?.destroySoon()
