@@ -36,7 +36,10 @@ export const judge = ({ handler, options: { groupId }, wakeUp }: Group, outcome:
     sleeps: total("sleeps"),
     wakes: total("wakes")
   }
-  if (handled.size > produced.length) problems.push("It handled more messages than were sent.")
+  if (handled.size > produced.length)
+    problems.push(
+      `It handled ${handled.size - produced.length} more messages than were sent: the producer wrote some twice.`
+    )
   if (wakeUp && figures.sleeps === 0) problems.push("No partition slept, so the wake-up layer was not tested.")
   return { groupId, figures, problems: problems.map((problem) => `Group ${groupId}: ${problem}`) }
 }
