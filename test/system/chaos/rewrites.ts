@@ -26,10 +26,10 @@ export const makeRewrites = Effect.fnUntraced(function* (cluster: Cluster, folde
       Array.from({ length: count }, () => ({ topic, partition, value: `${nextId++}` }))
     )
     const brokers = cluster.nodes.filter((node) => node.isServing()).map(({ address }) => address)
-    yield* Effect.flatMap(Producer.make(), (producer) => producer.sendAll(records)).pipe(
-      Effect.scoped,
-      Effect.provide(Kafka.layer({ brokers }))
-    )
+    // A broker that asks a frozen controller for producer ids has none for 30 s.
+    yield* Effect.flatMap(Producer.make({ deliveryTimeout: "2 minutes" }), (producer) =>
+      producer.sendAll(records)
+    ).pipe(Effect.scoped, Effect.provide(Kafka.layer({ brokers })))
     inLog.push(...records.map(({ value }) => value))
   })
 
