@@ -178,7 +178,32 @@ export const commits = (target: Target) => {
         yield* until("a commit in flight", () => sent.length > 0)
       }
       yield* Effect.all([session.commit, Deferred.succeed(answer, undefined)], { concurrency: 2 })
-      expect(sent).toEqual([1, 9])
+      expect(sent).toEqual([1, 9, 9])
+    })
+
+    test("are not undone by one that timed out and reaches the broker after its retry", 1, function* (world) {
+      let late: Effect.Effect<unknown, KafkaError.KafkaError> | undefined
+      const via = withMember((member) => ({
+        commit: (offsets) =>
+          Effect.gen(function* () {
+            if (offsets[0]!.offset === 1) {
+              late = member.commit(offsets)
+              return yield* Effect.fail(timedOut())
+            }
+            yield* member.commit(offsets)
+            if (late !== undefined) yield* late
+            late = undefined
+          })
+      }))
+      yield* world.produce(5)
+      const { member, seen, session } = yield* joinByHand(world, { via })
+      yield* seen.count(5)
+      yield* session.markOffset(world.at(0), 1)
+      yield* session.commitAsync
+      yield* until("a failed commit", () => member.events("CommitFailed").length > 0)
+      yield* session.markOffset(world.at(0), 5)
+      yield* session.commit
+      expect(yield* world.committed).toEqual({ 0: 5 })
     })
 
     test("fail within commitTimeout, naming the offsets, when no answer comes", 1, function* (world) {

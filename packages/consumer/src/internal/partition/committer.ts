@@ -29,6 +29,9 @@ export interface Options {
 // The broker judges these for each topic, and takes the others' offsets.
 const topicErrors: ReadonlySet<KafkaError.Tag> = new Set(["UnknownTopic", "NotAuthorized", "InvalidConfig"] as const)
 
+// Time for a broker that answers again to read what is left on a connection that the client has closed.
+const lateCommitMs = 100
+
 /** A member's commits: one at a time, each with the newest marks, so that a retry never writes an old offset. */
 export class Committer {
   private readonly options: Options
@@ -42,6 +45,8 @@ export class Committer {
   private readonly deleted = new WeakSet<Offsets>()
   /** The latest request. */
   private inFlight: { readonly labels: ReadonlySet<string>; readonly answered: Latch.Latch } | undefined
+  /** A commit got no answer, so the broker may still apply it, even after a newer one on another connection. */
+  private mayBeOverwritten = false
   private owesEvent = false
   private lastError: Failure | undefined
 
@@ -157,13 +162,18 @@ export class Committer {
       const sent = partitions.filter(({ isOwned }) => isOwned).map((offsets) => ({ offsets, ...offsets.snapshot }))
       if (sent.length === 0) return Effect.void
       const offsets = sent.map(({ commit: { topic, partition, offset } }) => ({ topic, partition, offset }))
-      const onSuccess = () =>
-        Effect.sync(() => {
+      const onSuccess = (): Effect.Effect<void> => {
+        if (this.mayBeOverwritten) {
+          this.mayBeOverwritten = false
+          return Effect.delay(this.send(partitions, refusals), lateCommitMs)
+        }
+        return Effect.sync(() => {
           for (const snapshot of sent) snapshot.offsets.acknowledged(snapshot)
           for (const offsets of partitions) this.deleted.delete(offsets)
           if (this.reachable.isOpen()) this.lastError = undefined
           emit({ _tag: "Committed", offsets })
         })
+      }
       const onFailure = (error: Failure): Effect.Effect<void> => {
         const { _tag } = error.reason
         const topics = Map.groupBy(partitions, ({ topic }) => topic)
@@ -171,6 +181,7 @@ export class Committer {
           return Effect.forEach(topics.values(), (topic) => this.send(topic, refusals), { discard: true })
         }
         this.lastError = error
+        this.mayBeOverwritten ||= _tag === "TimedOut" || _tag === "Unreachable"
         emit({ _tag: "CommitFailed", offsets, error })
         const refuse = (): void => partitions.forEach((offsets) => refusals.set(offsets, error))
         // A refusal that arrives after a loss is about that membership, not the present one.
