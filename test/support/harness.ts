@@ -222,7 +222,8 @@ const makeWorld = Effect.fnUntraced(function* (
 export type World = Effect.Success<ReturnType<typeof makeWorld>>
 export type Member = Effect.Success<ReturnType<World["join"]>>
 
-// `adjust` waits for the fibers that it wakes, so the test starts with a sleep.
+// `adjust` waits for the fibers that it wakes, so the test starts with a sleep. It stops waiting after
+// `warningDelay` of real time, and the default second would make results depend on the machine's speed.
 const inVirtualTime = <A, E, R>(test: Effect.Effect<A, E, R>) =>
   Effect.raceFirst(
     Effect.delay(test, 1),
@@ -230,7 +231,7 @@ const inVirtualTime = <A, E, R>(test: Effect.Effect<A, E, R>) =>
       Effect.forEach(range(1800), () => TestClock.adjust("1 second"), { discard: true }),
       Effect.die("The test was still waiting after half an hour of virtual time.")
     )
-  ).pipe(Effect.provide(TestClock.layer()))
+  ).pipe(Effect.provide(TestClock.layer({ warningDelay: "1 minute" })))
 
 type Body<Args extends Array<unknown>, R> = (
   world: World,

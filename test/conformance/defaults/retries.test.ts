@@ -93,8 +93,7 @@ describe.each(["partition", "key"] as const)("RetryTopics, ordered by %s,", (ord
   test("keeps waiting messages within maxBufferBytes", 1, function* (world) {
     const { attempts, join, retryTopic, write } = yield* retrying(world, { delays, ordering })
     yield* write(...range(20_000).map(() => 1))
-    const member = yield* join({ maxBufferBytes: 2 ** 18, partitionFetchBytes: 2 ** 14 })
-    yield* world.committedReaches({ 0: 20_000 })
+    const member = yield* Effect.tap(join({ maxBufferBytes: 2 ** 18, partitionFetchBytes: 2 ** 14 }), aWhile)
     expect(attempts).toHaveLength(20_000)
     const claim = (yield* member.claims).find(({ topic }) => topic === retryTopic(1))!
     expect(claim).toMatchObject({ state: "waiting", position: 1 })
