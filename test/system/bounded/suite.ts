@@ -43,7 +43,9 @@ const write = Effect.fnUntraced(function* ({ batches, bytes, compression, messag
 })
 
 const measure = <A>(job: Omit<Job, "brokers">) => {
-  const args = ["--expose-gc", join(import.meta.dirname, "subject.ts"), JSON.stringify({ ...job, brokers })]
+  // V8 grows and shrinks its young generation by tens of MiB, which would pass for a leak, or hide one.
+  const steady = job.rebalances === undefined ? [] : ["--min-semi-space-size=4", "--max-semi-space-size=4"]
+  const args = ["--expose-gc", ...steady, join(import.meta.dirname, "subject.ts"), JSON.stringify({ ...job, brokers })]
   return Effect.map(
     runCommand({ name: "The measured process", program: process.execPath, args }),
     (output) => JSON.parse(output) as A
