@@ -107,9 +107,9 @@ it("offers a function's errors to while, and takes a table's from onDecodeError"
 it("keeps the errors that an inline catchTag leaves", () => {
   const work = Effect.fail<{ _tag: "Caught" } | { _tag: "Left" }>({ _tag: "Left" })
   const handlers = [
-    Handler.eachMessage((_) => Effect.catchTag(work, "Caught", () => Effect.void)),
-    Handler.eachBatch((_) => Effect.catchTag(work, "Caught", () => Effect.void)),
-    Handler.make({ consumeClaim: (_) => Effect.catchTag(work, "Caught", () => Effect.void) })
+    Handler.eachMessage((_message) => Effect.catchTag(work, "Caught", () => Effect.void)),
+    Handler.eachBatch((_messages) => Effect.catchTag(work, "Caught", () => Effect.void)),
+    Handler.make({ consumeClaim: (_session) => Effect.catchTag(work, "Caught", () => Effect.void) })
   ] as const
   type Left = Handler.Handler<{ _tag: "Left" }>
   expectTypeOf(handlers).toEqualTypeOf<readonly [Left, Left, Left]>()
