@@ -69,6 +69,7 @@ export const connect = Effect.fnUntraced(function* (
   let joined = false
   let isJoining = true
   let down = false
+  let assignedSinceSample = false
 
   const end = (cause: KafkaError.KafkaError, occupied = false): void => {
     const error = protocol.name === "consumer" && cause.reason._tag === "Unsupported" ? withoutKip848(groupId) : cause
@@ -133,7 +134,9 @@ export const connect = Effect.fnUntraced(function* (
       if (subscribed === undefined || consumer.isClosed()) return
       const { fellSilent, standby, up } = watch(json, assignment.isWaiting())
       const [topic] = subscribed()
-      observe(up)
+      // Statistics from before an assign may be reported after it.
+      if (up || !assignedSinceSample) observe(up)
+      assignedSinceSample = false
       if (standby || (assignment.isWaiting() && topic === undefined)) assignment.assignedNothing()
       // A classic heartbeat times out only with the session. A look-up does so sooner, and that closes the connection.
       if (fellSilent && topic !== undefined) Effect.runFork(confirmOffsets(consumer, [{ topic, partition: 0 }]))
@@ -143,6 +146,7 @@ export const connect = Effect.fnUntraced(function* (
       if (code !== Code.assign) return assignment.revoked(partitions, consumer.handle.assignmentLost())
       consumer.betweenPolls(() => (eager ? consumer.handle.assign([]) : consumer.handle.incrementalAssign([])))
       observe(true)
+      assignedSinceSample = true
       // A static member is first given what its predecessor held.
       assignment.assigned(partitions.filter(({ topic }) => isWanted(topic)))
       wasAssigned.openUnsafe()
