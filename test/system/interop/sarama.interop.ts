@@ -155,9 +155,10 @@ describe.concurrent("beside Sarama", () => {
     yield* ours.stop
     assert.deepInclude(claims[0], { initialOffset: 3, metadata: "go after 2" })
 
-    // The Confluent binding ends the metadata that it writes with a NUL, which other clients see.
-    const commit: unknown = JSON.parse(yield* runCommand(go("offsets", bootstrap, world.groupId, world.topic)))
-    assert.deepInclude(commit, { Offset: 5, Metadata: "né 4\0" })
+    // Other clients see our marker after the text, and the NUL that the Confluent binding adds.
+    const commit = JSON.parse(yield* runCommand(go("offsets", bootstrap, world.groupId, world.topic)))
+    assert.strictEqual(commit.Offset, 5)
+    assert.strictEqual(commit.Metadata.replace(/[\w+/-]{22};/, "ID;"), "né 4\u001e5,0@4,ID;\0")
     yield* world.produce(1)
     yield* saramaHandles(5)
     assert.deepStrictEqual(bySarama, [0, 1, 2, 5])
