@@ -75,6 +75,22 @@ layer(Direct, { excludeTestServices: true, concurrent: true })("a producer behin
     )
   }
 
+  it.effect("takes over a transactionalId from a coordinator that is loading for seconds", () =>
+    Effect.gen(function* () {
+      const { proxy, through } = yield* behindProxy
+      let refusals = 0
+      yield* proxy.rewrite("InitProducerId", (answer) => {
+        // COORDINATOR_LOAD_IN_PROGRESS, after the header and the throttle time. librdkafka asks twice a second.
+        if (++refusals <= 6) answer.writeInt16BE(14, 9)
+        return answer
+      })
+      const topic = yield* newTopic()
+      const producer = yield* through(Producer.make({ transactionalId: unique("loading") }))
+      yield* producer.transaction(producer.send({ topic, value: "sent" }))
+      expect(refusals).toBeGreaterThan(6)
+    })
+  )
+
   it.effect("fails the send that met a fatal error of idempotence, and writes later ones through a new client", () =>
     Effect.gen(function* () {
       const { proxy, through } = yield* behindProxy

@@ -15,6 +15,7 @@ export interface Failure {
   readonly code?: number | undefined
   readonly message: string
   readonly isFatal?: boolean
+  readonly isRetriable?: boolean
   readonly isTxnRequiresAbort?: boolean
 }
 

@@ -126,7 +126,8 @@ export const open = Effect.fnUntraced(function* (
       persist(
         connection.call("transaction", 2 * resumableMs, (done) => start(resumableMs, done)),
         ms - resumableMs,
-        (failure) => failure.code === Code.timedOut && !failure.isTxnRequiresAbort
+        // initTransactions reports its timeout as the last error that it met, marked as retriable.
+        (failure) => (failure.code === Code.timedOut || failure.isRetriable === true) && !failure.isTxnRequiresAbort
       )
   }
 
