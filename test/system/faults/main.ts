@@ -18,7 +18,7 @@ const drivers = { Kafka: Kafka.layer, DirectFetch: DirectFetch.layer }
 
 const { parallel, runs, seed } = readFlags(
   "npm run faults -- [--fault <pattern>] [--cell <pattern>] [--sample <count>] [--seed <text>] [--parallel <count>]",
-  { fault: "", cell: "", sample: `${faults.length}`, seed: `${randomInt(1_000_000)}`, parallel: "4" },
+  { fault: "", cell: "", sample: `${faults.length}`, seed: `${randomInt(1_000_000)}`, parallel: "2" },
   (flags) => {
     const matching = faults
       .filter(({ name }) => new RegExp(flags.fault, "i").test(name))
