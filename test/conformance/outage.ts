@@ -44,6 +44,8 @@ export const liveThrough = Effect.fnUntraced(function* <R>(world: World, outage:
 
   yield* outage.down
   for (const member of [...survivors, leaver]) yield* reaches(member, "disconnected")
+  // The fast reader may notice before the member does.
+  yield* until("Down", () => leaver.events("Down").length > 0)
   expect((yield* Effect.flip(leaver.sessions[0]!.commit)).reason._tag).toBe("Unreachable")
   yield* leaver.stop.pipe(Effect.timeout("10 seconds"))
   expect(leaver.events("SessionEnded")).toMatchObject([{ drained: true, committed: false, clean: false }])

@@ -69,7 +69,7 @@ export const connect = Effect.fnUntraced(function* (
   let joined = false
   let isJoining = true
   let down = false
-  let assignedSinceSample = false
+  let wasJustAssigned = false
 
   const end = (cause: KafkaError.KafkaError, occupied = false): void => {
     const error = protocol.name === "consumer" && cause.reason._tag === "Unsupported" ? withoutKip848(groupId) : cause
@@ -134,9 +134,8 @@ export const connect = Effect.fnUntraced(function* (
       if (subscribed === undefined || consumer.isClosed()) return
       const { fellSilent, standby, up } = watch(json, assignment.isWaiting())
       const [topic] = subscribed()
-      // Statistics from before an assign may be reported after it.
-      if (up || !assignedSinceSample) observe(up)
-      assignedSinceSample = false
+      // Statistics from before an assign may be reported just after it.
+      if (up || !wasJustAssigned) observe(up)
       if (standby || (assignment.isWaiting() && topic === undefined)) assignment.assignedNothing()
       // A classic heartbeat times out only with the session. A look-up does so sooner, and that closes the connection.
       if (fellSilent && topic !== undefined) Effect.runFork(confirmOffsets(consumer, [{ topic, partition: 0 }]))
@@ -146,7 +145,8 @@ export const connect = Effect.fnUntraced(function* (
       if (code !== Code.assign) return assignment.revoked(partitions, consumer.handle.assignmentLost())
       consumer.betweenPolls(() => (eager ? consumer.handle.assign([]) : consumer.handle.incrementalAssign([])))
       observe(true)
-      assignedSinceSample = true
+      wasJustAssigned = true
+      setImmediate(() => setImmediate(() => (wasJustAssigned = false)))
       // A static member is first given what its predecessor held.
       assignment.assigned(partitions.filter(({ topic }) => isWanted(topic)))
       wasAssigned.openUnsafe()
