@@ -44,7 +44,7 @@ export class Committer {
   /** Partitions of deleted topics, which are left out of the others' request. */
   private readonly deleted = new WeakSet<Offsets>()
   /** The latest request. */
-  private inFlight: { readonly labels: ReadonlySet<string>; readonly answered: Latch.Latch } | undefined
+  private latest = { offsets: [] as ReadonlyArray<Partition.TopicPartition>, answered: Latch.makeUnsafe(true) }
   /** A commit got no answer, so the broker may still apply it, even after a newer one on another connection. */
   private mayBeOverwritten = false
   private owesEvent = false
@@ -87,8 +87,9 @@ export class Committer {
   /** Waits for a commit of any of these partitions from before a loss, which the broker may still accept. */
   afterCommitsOf(partitions: ReadonlyArray<Partition.TopicPartition>): Effect.Effect<void> {
     return Effect.suspend(() => {
-      const { answered, labels } = this.inFlight ?? {}
-      return partitions.some((of) => labels?.has(Partition.label(of))) ? answered!.await : Effect.void
+      const { answered, offsets } = this.latest
+      const labels = new Set(offsets.map(Partition.label))
+      return partitions.some((of) => labels.has(Partition.label(of))) ? answered.await : Effect.void
     })
   }
 
@@ -200,10 +201,8 @@ export class Committer {
           })
         )
       }
-      const { answered } = (this.inFlight = {
-        labels: new Set(offsets.map(Partition.label)),
-        answered: Latch.makeUnsafe()
-      })
+      const answered = Latch.makeUnsafe()
+      this.latest = { offsets, answered }
       const request = Effect.ensuring(member.commit(sent.map(({ commit }) => commit)), answered.open)
       return Effect.matchEffect(request, { onSuccess, onFailure })
     })
